@@ -1,0 +1,61 @@
+"""Everything that programs read from the backstop, produced by one short outage."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from gpu_backstop_drill import observations
+from tests.cli.deployed import XID_79, deployed, report
+from tests.cli.surroundings import furnish
+from tests.faults.dcgm_reports import dcgm4
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+_STACK_SUFFIX = re.compile(r"drill\d+")
+
+
+def produce():
+    """By file name: `format-` for what is stored or published, `json-` for what a command prints."""
+    with deployed("gpu-1", "gpu-3") as world:
+        furnish(world)
+        world.happen(nodes=["gpu-1"], console="NVRM: Xid (PCI:0000:53:00): 79, GPU has fallen off the bus.")
+        world.happen(nodes=["gpu-2"], condition=XID_79)
+        world.happen(nodes=["gpu-3"], instance="protected")
+        printed = {"doctor": report(world, "doctor"), "test": report(world, "test")}
+        world.advance_to(5)
+        world.run("pause", "--for", "1h")
+        printed |= {"status": report(world, "status"), "breaker": report(world, "breaker", "status")}
+        world.happen(nodes=["gpu-2"], condition={**XID_79, "status": "True", "reason": "NvidiaGPUIsReady"})
+        (world.folder / "diag.json").write_text(json.dumps(dcgm4(memory=["Pass"] * 8)))
+        for example in ("nodes.json", "triage/oom.yaml"):
+            shutil.copy(EXAMPLES / example, world.folder)
+        printed |= {
+            "readmit": report(world, "readmit", "gpu-2", "--dcgm", "diag.json", "--require", "memory"),
+            "receipts": report(world, "receipts"),
+            "receipts-of-a-node": report(world, "receipts", "gpu-1"),
+            "explain": report(world, "explain", "nodes.json", "--now", "2026-12-09T03:00:00Z"),
+            "triage": report(world, "triage", "oom.yaml"),
+        }
+        world.happen(api="forbidden")
+        world.advance()
+        printed["status-when-blind"] = report(world, "status")
+        del world.commands[1:]  # their output is pinned already
+        printed["drill"] = observations.as_json(world)
+        outputs = {f"json-{name}": value for name, value in printed.items()}
+        outputs |= {f"format-{name}": value for name, value in _stored(world, printed["receipts"]).items()}
+    return json.loads(_STACK_SUFFIX.sub("drill", json.dumps(outputs)))
+
+
+def _stored(world, listing):
+    def receipt(key):
+        return json.load(world.client("s3").get_object(Bucket=listing["bucket"], Key=key)["Body"])
+
+    def parameter(name):
+        return json.loads(world.client("ssm").get_parameter(Name=f"/gpu-backstop/prod/{name}")["Parameter"]["Value"])
+
+    event = next(event for event in world.aws.rules.events if event["detail-type"] == "GPU Backstop Round")
+    return {
+        **{f"receipt-{one['action']}": {"key": one["key"], "body": receipt(one["key"])} for one in listing["receipts"]},
+        "round-event": {key: event[key] for key in ("source", "detail-type", "detail")},
+        "ssm": {name: parameter(name) for name in ("resources", "policy")},
+    }

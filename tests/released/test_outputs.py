@@ -1,0 +1,54 @@
+"""What a release stored, published or printed for programs is still there, under the same names."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.released.outputs import produce
+
+pytestmark = pytest.mark.xdist_group("released")
+
+HERE = Path(__file__).parent
+# A stored format grows only on purpose: each new field is listed here, and described in the docs.
+ADDED = {}
+
+
+def pinned(prefix):
+    return pytest.mark.parametrize(
+        "path", sorted(HERE.glob(f"*/{prefix}-*.json")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+    )
+
+
+@pytest.fixture(scope="module")
+def today():
+    return produce()
+
+
+def leaves(value, path=()):
+    if value and isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, value
+
+
+def shape(value):
+    """Each path with the type of its value, whatever the position in a list. Null and empty values show no type."""
+    return {
+        (tuple("[]" if isinstance(key, int) else key for key in path), kind)
+        for path, leaf in leaves(value)
+        for kind in ("present", *([type(leaf).__name__] if leaf not in (None, [], {}) else []))
+    }
+
+
+@pinned("format")
+def test_a_stored_format_keeps_every_field_and_value(today, path):
+    released, now = dict(leaves(json.loads(path.read_text()))), dict(leaves(today[path.stem]))
+    assert {key: now.get(key, "missing") for key in released} == released
+    assert now.keys() - released.keys() == ADDED.get(path.stem, set())
+
+
+@pinned("json")
+def test_json_output_keeps_every_key_and_type(today, path):
+    assert shape(json.loads(path.read_text())) - shape(today[path.stem]) == set()
