@@ -12,7 +12,7 @@ from benchmarks import cold_start, cost, drill, probe, quiet, scale, storm
 from benchmarks.replay.command import replay
 from benchmarks.results import Result
 from gpu_backstop_cli.exits import BAD_INPUT, fail
-from gpu_backstop_input.faults import printable
+from gpu_backstop_config.validation_errors import printable
 
 BENCHMARKS: dict[str, Callable[[], Iterable[Result]]] = {
     "probe": probe.measure,

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.account import world_of
 from benchmarks.results import Result, under
 from benchmarks.scale import probe_canned
-from gpu_backstop.wiring import METRIC_NAMESPACE
+from gpu_backstop.resource_names import METRIC_NAMESPACE
 from gpu_backstop_drill.calls import KUBERNETES, Call, Proceed
 from gpu_backstop_drill.site import Json
 from gpu_backstop_drill.templates import template_for

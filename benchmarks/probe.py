@@ -19,7 +19,7 @@ from benchmarks.manifests import full_claim, full_node
 from benchmarks.prober import probe_of
 from benchmarks.results import Result, at_most
 from benchmarks.sandbox import Run, median_seconds, sandbox
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import rbac_objects
 from gpu_backstop_drill.aws.functions import Function
 from gpu_backstop_drill.cluster.access import Authenticator
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.account import Instant
 from benchmarks.sandbox import Invoke, Run, sandbox
-from gpu_backstop.wiring import Metric, Variable
+from gpu_backstop.resource_names import Metric, Variable
 from gpu_backstop_drill.aws.functions import Function
 from gpu_backstop_drill.cluster.server import Endpoint
 from gpu_backstop_drill.loopback import listening

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.replay.pool import Pool, Server
-from gpu_backstop.core import incidents, notices
-from gpu_backstop.core.brakes import Breaker
-from gpu_backstop.core.census import Census, Snapshot, observe_all
-from gpu_backstop.core.clocks import Sight
-from gpu_backstop.core.fleet import NODEPOOL, Claim, Condition, Instance, Machine, Node, State
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Removal, drain_deadline, next_step
-from gpu_backstop.core.ownership import owner_tags
+from gpu_backstop.core.alerts import notices
+from gpu_backstop.core.fleet.model import NODEPOOL, Claim, Condition, Instance, Machine, Node, State
+from gpu_backstop.core.fleet.ownership import owner_tags
+from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.snapshot import Census, Snapshot, observe_all
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
-from gpu_backstop.core.records import Record
-from gpu_backstop.core.rounds import newly_ended, plan_round
-from gpu_backstop.core.standing import is_overdue, longest_failure
+from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.brakes import Breaker
+from gpu_backstop.core.removal.eligibility import is_overdue, longest_failure
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import newly_ended, plan_round
+from gpu_backstop.core.removal.steps import Removal, drain_deadline, next_step
 
 CLUSTER = "replay"
 

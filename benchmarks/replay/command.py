@@ -12,8 +12,8 @@ from benchmarks.replay.report import report
 from benchmarks.replay.trace import WHERE_TO_GET_IT, read_trace
 from gpu_backstop.core.policy import Policy
 from gpu_backstop_cli.exits import BAD_INPUT, fail, refusing_bad_input
-from gpu_backstop_input.documents import validate_arguments
-from gpu_backstop_input.faults import printable
+from gpu_backstop_config.documents import validate_arguments
+from gpu_backstop_config.validation_errors import printable
 
 
 def replay(

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from gpu_backstop_input.documents import Document, read_document
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.documents import Document, read_document
+from gpu_backstop_config.text import BadInput
 
 # The file names only the servers that had a fault; its README gives the size of the fleet.
 SERVERS = 400

@@ -10,7 +10,7 @@ __all__ = ["GpuBackstop", "GpuBackstopStack"]
 
 
 def __getattr__(name: str) -> object:
-    # Importing the CDK starts Node and takes seconds. The CLI reads settings through this package, and must not wait.
+    # Importing the CDK starts Node and takes seconds. A cached drill and a refusal of bad settings do without it.
     if name in __all__:
         return getattr(import_module("gpu_backstop_cdk.backstop"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,8 +11,8 @@ from constructs import Construct
 
 from gpu_backstop.core.durations import write_duration
 from gpu_backstop.core.policy import ALARM_LEAD
+from gpu_backstop.resource_names import METRIC_DIMENSION, METRIC_NAMESPACE, Metric
 from gpu_backstop.settings import Settings
-from gpu_backstop.wiring import METRIC_DIMENSION, METRIC_NAMESPACE, Metric
 from gpu_backstop_cdk.functions import Function, Probe, Round
 from gpu_backstop_cdk.incidents import Incidents
 from gpu_backstop_cdk.mail import Mail

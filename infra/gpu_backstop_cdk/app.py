@@ -9,10 +9,10 @@ from typing import Any
 
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk.bundle import BundlingFailed
-from gpu_backstop_cdk.config import find_config, load_settings
-from gpu_backstop_cdk.environment import policy_json
 from gpu_backstop_cdk.synthesis import NO_BUNDLING
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.environment import policy_json
+from gpu_backstop_config.settings_file import find_config, load_settings
+from gpu_backstop_config.text import BadInput
 
 # The CDK's own context keys have a colon or a slash in them, but for these.
 _OF_THE_CDK = ("cli-telemetry", "acknowledged-issue-numbers")

@@ -10,20 +10,20 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from gpu_backstop.core.rbac import Actor
+from gpu_backstop.resource_names import Resources, Variable, policy_parameter, rbac_parameter, resources_parameter
 from gpu_backstop.settings import Settings
-from gpu_backstop.wiring import Resources, Variable, policy_parameter, rbac_parameter, resources_parameter
 from gpu_backstop_cdk import permissions
 from gpu_backstop_cdk.alarms import Alarms
 from gpu_backstop_cdk.cluster_access import add_access_entry, connect_to_vpc
 from gpu_backstop_cdk.dashboard import add_dashboard
-from gpu_backstop_cdk.environment import policy_json
 from gpu_backstop_cdk.functions import Probe, Round, function_code
 from gpu_backstop_cdk.incidents import Incidents
 from gpu_backstop_cdk.mail import Mail
-from gpu_backstop_cdk.manifest import rbac_manifest
 from gpu_backstop_cdk.storage import Storage
-from gpu_backstop_input.documents import validate_arguments
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.documents import validate_arguments
+from gpu_backstop_config.environment import policy_json
+from gpu_backstop_config.rbac_manifest import rbac_manifest
+from gpu_backstop_config.text import BadInput
 
 
 class GpuBackstop(Construct):

@@ -5,8 +5,8 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct
 
+from gpu_backstop.resource_names import Metric
 from gpu_backstop.settings import Settings
-from gpu_backstop.wiring import Metric
 from gpu_backstop_cdk.alarms import Alarms, backstop_metric
 from gpu_backstop_cdk.functions import Probe, Round
 

@@ -12,7 +12,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from gpu_backstop.wiring import Variable
+from gpu_backstop.resource_names import Variable
 from gpu_backstop_cdk import bundle
 
 _A_MINUTE = cdk.Duration.minutes(1)

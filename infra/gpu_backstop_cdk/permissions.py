@@ -7,9 +7,9 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_stepfunctions as sfn
 
-from gpu_backstop.core.ownership import member_tags, owner_tags
+from gpu_backstop.core.fleet.ownership import member_tags, owner_tags
+from gpu_backstop.resource_names import EVENT_SOURCE
 from gpu_backstop.settings import Settings
-from gpu_backstop.wiring import EVENT_SOURCE
 from gpu_backstop_cdk.functions import Function, Probe, Round
 from gpu_backstop_cdk.storage import Storage
 from gpu_backstop_cdk.waivers import waive_wildcard

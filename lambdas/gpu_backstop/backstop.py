@@ -10,15 +10,15 @@ from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.bucket import Bucket
 from gpu_backstop.adapters.bus import Bus
 from gpu_backstop.adapters.cluster import Cluster
+from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.eks import connect_to_eks
-from gpu_backstop.adapters.instances import Instances
-from gpu_backstop.adapters.kube import Kube
+from gpu_backstop.adapters.kube_http import Kube
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.prices import Prices
 from gpu_backstop.adapters.table import Table
 from gpu_backstop.adapters.topic import Topic
-from gpu_backstop.core.books import Books
-from gpu_backstop.core.costs import PriceBook
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.ledger_state import Books
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.site import Site
 

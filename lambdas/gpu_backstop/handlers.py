@@ -18,11 +18,11 @@ from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.backstop import Backstop, connect, logger
 from gpu_backstop.core.mail.watchdog import fire_drill_mail, self_check_mail
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.incident import Answer, Holder, send
-from gpu_backstop.probe import Emit, Probe
-from gpu_backstop.round import run_round
-from gpu_backstop.selfcheck import run_checks
-from gpu_backstop.wiring import FIRE_DRILL_REASON, METRIC_DIMENSION, METRIC_NAMESPACE, Metric, Variable
+from gpu_backstop.probe.run import Emit, Probe
+from gpu_backstop.resource_names import FIRE_DRILL_REASON, METRIC_DIMENSION, METRIC_NAMESPACE, Metric, Variable
+from gpu_backstop.round.execution import Answer, Holder, send
+from gpu_backstop.round.run import run_round
+from gpu_backstop.round.selfcheck import run_checks
 
 _UNITS = {Metric.LONGEST_FAILURE: MetricUnit.Seconds, Metric.FAILED_USD_PER_HOUR: MetricUnit.NoUnit}
 _DASHBOARD_ONLY = (Metric.FAILED_NODES, Metric.FAILED_USD_PER_HOUR)  # each metric costs $0.30 a month

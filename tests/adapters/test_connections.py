@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters.kube import ClusterError, Kube, connect
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.adapters.kube_http import ClusterError, Kube, connect
+from gpu_backstop.core.alerts.outages import Cause
 from gpu_backstop_drill.loopback import HungUp, Response, listening
 from gpu_backstop_drill.seal import LOOPBACK
 

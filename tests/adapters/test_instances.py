@@ -1,8 +1,8 @@
 import pytest
 
 from gpu_backstop.adapters.aws import Patience
-from gpu_backstop.adapters.instances import Ec2Error, Instances, Protected, Throttled
-from gpu_backstop.core.fleet import State
+from gpu_backstop.adapters.ec2 import Ec2Error, Instances, Protected, Throttled
+from gpu_backstop.core.fleet.model import State
 from tests.adapters.stubs import stubbed
 from tests.core.builders import at, instance_id
 

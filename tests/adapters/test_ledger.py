@@ -9,19 +9,19 @@ from moto import mock_aws
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.ledger import Ledger, LedgerError
 from gpu_backstop.adapters.table import Table, Unwritten
-from gpu_backstop.core.books import Books, Watch
-from gpu_backstop.core.brakes import Action, Breaker, Pause, Reset
-from gpu_backstop.core.clocks import Clock
-from gpu_backstop.core.costs import Quote
-from gpu_backstop.core.findings import Fault
-from gpu_backstop.core.fleet import Kind
-from gpu_backstop.core.holds import Hold, Source
-from gpu_backstop.core.incidents import Incident, Phase
-from gpu_backstop.core.ladder import Removal, Rung, Traces
-from gpu_backstop.core.notices import Told
+from gpu_backstop.core.alerts.notices import Told
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.costs.pricing import Quote
+from gpu_backstop.core.fleet.model import Kind
+from gpu_backstop.core.health.clocks import Clock
+from gpu_backstop.core.health.findings import Fault
+from gpu_backstop.core.health.holds import Hold, Source
+from gpu_backstop.core.health.records import Identity, Quarantine, Record
+from gpu_backstop.core.ledger_state import Books, Watch
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.records import Identity, Quarantine, Record
-from gpu_backstop.core.watchdog import Blindness, Cause, Outage
+from gpu_backstop.core.removal.brakes import Action, Breaker, Pause, Reset
+from gpu_backstop.core.removal.incidents import Incident, Phase
+from gpu_backstop.core.removal.steps import Removal, Rung, Traces
 from tests.adapters.stubs import stubbed
 from tests.core.builders import at, changed, minutes
 

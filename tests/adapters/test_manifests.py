@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
-from gpu_backstop.core.fleet import Accelerators, Machine
-from gpu_backstop.core.standing import overdue_at
+from gpu_backstop.core.fleet.model import Accelerators, Machine
+from gpu_backstop.core.removal.eligibility import overdue_at
 from tests.core.builders import at, instance_id, policy, survey
 
 NODE = {

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_backstop.adapters.aws import Patience
 from gpu_backstop.adapters.prices import Prices
-from gpu_backstop.core.records import Identity
+from gpu_backstop.core.health.records import Identity
 from tests.adapters.stubs import stubbed
 from tests.core.builders import at, changed
 

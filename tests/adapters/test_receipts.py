@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from gpu_backstop import receipts
+from gpu_backstop import receipt_writer
 from gpu_backstop.adapters.bucket import receipt_key
-from gpu_backstop.adapters.instances import Ec2Error
+from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.core.site import Site
-from gpu_backstop.receipts import Clerk, Decision
+from gpu_backstop.receipt_writer import Clerk, Decision
 from tests.core.builders import at, changed, instance_id, machine, policy, watch
 
 SECRET = "hunter2"
@@ -111,8 +111,8 @@ def test_a_dry_run_stores_nothing(world):
 
 
 def test_a_bucket_that_hangs_is_left_behind_and_not_asked_again(world, monkeypatch):
-    assert receipts.COLLECT_SECONDS + receipts.STORE_SECONDS < 20
-    monkeypatch.setattr(receipts, "STORE_SECONDS", 0)
+    assert receipt_writer.COLLECT_SECONDS + receipt_writer.STORE_SECONDS < 20
+    monkeypatch.setattr(receipt_writer, "STORE_SECONDS", 0)
     released = Event()
     world.bucket.put = lambda *_: released.wait()
     with Clerk(world) as clerk:
@@ -124,7 +124,7 @@ def test_a_bucket_that_hangs_is_left_behind_and_not_asked_again(world, monkeypat
 @pytest.mark.parametrize(("seconds", "asked"), [(0, 2), (3, 1)])
 def test_a_source_is_asked_again_only_if_it_failed_fast(world, monkeypatch, seconds, asked):
     calls = []
-    monkeypatch.setattr(receipts, "time", SimpleNamespace(monotonic=itertools.count(0, seconds).__next__))
+    monkeypatch.setattr(receipt_writer, "time", SimpleNamespace(monotonic=itertools.count(0, seconds).__next__))
     world.instances.console_log = lambda id: refuse(calls.append(id))
     with Clerk(world) as clerk:
         file(clerk)

@@ -14,7 +14,7 @@ from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.eks import Tokens
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.rbac import Actor
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import rbac_objects
 from gpu_backstop_drill.cluster.access import Authenticator, User
 from gpu_backstop_drill.cluster.api import ApiServer
 from gpu_backstop_drill.cluster.server import serving

@@ -3,8 +3,8 @@
 import pytest
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters.kube import ClusterError, Kube, connect
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.adapters.kube_http import ClusterError, Kube, connect
+from gpu_backstop.core.alerts.outages import Cause
 from gpu_backstop_drill.calls import Throttled, TimedOut
 from gpu_backstop_drill.cluster.api import ApiServer
 from gpu_backstop_drill.cluster.server import serving

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_backstop.core.fleet import TERMINATION_TIMESTAMP
+from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP
 from gpu_backstop.core.times import write_time
 from gpu_backstop_drill.clock import moment_of
 from gpu_backstop_drill.cluster.store import merged

@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_backstop.core.policy import Policy
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import rbac_objects
 from tests.apiserver.admin import CLAIMS, NODES
 from tests.apiserver.server import grants_in
 from tests.apiserver.worlds import FIRST_ROUND, SECOND_ROUND

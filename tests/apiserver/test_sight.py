@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
-from gpu_backstop.adapters import kube
+from gpu_backstop.adapters import kube_http
 from gpu_backstop.core.rbac import Actor
 from gpu_backstop_drill.cluster.access import User
 from tests.apiserver.admin import CLAIMS, NODES, eventually, path_of
@@ -28,7 +28,7 @@ def longest_failure(world):
 
 @pytest.fixture
 def three_pages(deploy, monkeypatch):
-    monkeypatch.setattr(kube, "PAGE_SIZE", 2)
+    monkeypatch.setattr(kube_http, "PAGE_SIZE", 2)
     world = deploy(pools=[{"name": "gpu", "nodes": 5}])
     world.fail("gpu-1", "gpu-5")
     return world

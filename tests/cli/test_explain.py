@@ -6,7 +6,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from gpu_backstop_cli import dumps
+from gpu_backstop_cli.explain import kubectl_output
 from gpu_backstop_cli.main import app
 from gpu_backstop_drill import observations
 from gpu_backstop_drill.calls import ServerError
@@ -127,7 +127,7 @@ def test_what_is_no_dump_of_nodes_never_passes_for_a_healthy_cluster(data, cause
 
 
 def test_a_dump_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(dumps, "LIMIT", 100)
+    monkeypatch.setattr(kubectl_output, "LIMIT", 100)
     assert "larger than the limit" in run(json.dumps(SAMPLE)).stderr
 
 

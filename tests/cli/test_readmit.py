@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_backstop.core.fleet import Accelerators, Node
-from gpu_backstop_cli.readmission import physical_gpus
+from gpu_backstop.core.fleet.model import Accelerators, Node
+from gpu_backstop_cli.readmit.readmission import physical_gpus
 from gpu_backstop_drill.calls import ServerError
 from gpu_backstop_drill.cluster.kinds import NODE
 from tests.cli.deployed import XID_79, denied, failing, node, ok, report, writes

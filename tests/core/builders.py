@@ -3,11 +3,11 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from gpu_backstop.core.census import assemble, call_roll, observe_all
-from gpu_backstop.core.clocks import Sight
-from gpu_backstop.core.fleet import Accelerators, Claim, Condition, Instance, Machine, Node, State
+from gpu_backstop.core.fleet.model import Accelerators, Claim, Condition, Instance, Machine, Node, State
+from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.records import observe
+from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.records import observe
 
 START = datetime(2026, 12, 9, 2, 14, tzinfo=UTC)
 A_DAY_AGO = -24 * 60

@@ -3,8 +3,8 @@ from fractions import Fraction
 
 import pytest
 
-from gpu_backstop.core.brakes import Action, Breaker, Pause, Reset, admit, breaker_limit, is_guarded
 from gpu_backstop.core.policy import BreakerPolicy
+from gpu_backstop.core.removal.brakes import Action, Breaker, Pause, Reset, admit, breaker_limit, is_guarded
 from tests.core.builders import at, changed, degraded, instance, machine, watch
 
 DEFAULT = BreakerPolicy()

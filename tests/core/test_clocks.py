@@ -1,9 +1,9 @@
 import pytest
 
-from gpu_backstop.core.clocks import Sight
-from gpu_backstop.core.fleet import Machine, State
+from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.records import Identity, Quarantine, observe
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.records import Identity, Quarantine, observe
 from tests.core.builders import at, changed, degraded, instance, instance_id, machine, minutes, policy, watch
 
 DOWN, WELL, BLIND = machine(), machine(ready="True"), None

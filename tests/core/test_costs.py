@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_backstop.core.costs import PriceBook, Quote, Rate, stale_quotes
-from gpu_backstop.core.fleet import State
-from gpu_backstop.core.records import Identity
+from gpu_backstop.core.costs.pricing import PriceBook, Quote, Rate, stale_quotes
+from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.health.records import Identity
 from tests.core.builders import at, changed, instance, machine, policy, survey
 
 P5 = Identity("i-1", instance_type="p5.48xlarge", zone="us-east-1a")

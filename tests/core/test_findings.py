@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_backstop.core.findings import needs_a_look
-from gpu_backstop.core.fleet import Accelerators
+from gpu_backstop.core.fleet.model import Accelerators
+from gpu_backstop.core.health.findings import needs_a_look
 from tests.core.builders import changed, claim, condition, gpu_fault, machine, node, watch
 
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_backstop.core.census import call_roll
-from gpu_backstop.core.fleet import Accelerators, Kind, instance_id_of
+from gpu_backstop.core.fleet.model import Accelerators, Kind, instance_id_of
+from gpu_backstop.core.health.snapshot import call_roll
 from tests.core.builders import at, cpu_node, instance, instance_id, node, policy
 
 ID = "i-0a1b2c3d4e5f60001"

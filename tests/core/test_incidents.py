@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_backstop.core import incidents
-from gpu_backstop.core.incidents import Incident, Phase
+from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.incidents import Incident, Phase
 from tests.core.builders import at, changed, machine, policy, watch
 
 RULES = policy()

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_backstop.core.fleet import State
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Halt, Removal, Rung, Step, intend, is_leftover, next_step
+from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.steps import Halt, Removal, Rung, Step, intend, is_leftover, next_step
 from tests.core.builders import at, changed, claim, degraded, instance, machine, policy, watch
 
 DOWN, DEGRADED = machine(), degraded()

@@ -8,18 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_backstop.core.books import Books
-from gpu_backstop.core.brakes import Breaker, Pause
-from gpu_backstop.core.bulletin import bulletin
-from gpu_backstop.core.costs import PriceBook
-from gpu_backstop.core.diagnosis import Diagnosis
-from gpu_backstop.core.fleet import Machine, State
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Halt, Outcome, Rung, Step, Traces
+from gpu_backstop.core.alerts.notices import Told, review
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.ledger_state import Books
 from gpu_backstop.core.mail.closing import closing_mail
+from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.diagnosis import Diagnosis
+from gpu_backstop.core.mail.incident import Report, round_mail
 from gpu_backstop.core.mail.notice import notice_mail
-from gpu_backstop.core.mail.round import Report, round_mail
-from gpu_backstop.core.mail.situation import Situation
 from gpu_backstop.core.mail.watchdog import (
     Check,
     blind_mail,
@@ -29,11 +28,12 @@ from gpu_backstop.core.mail.watchdog import (
     self_check_mail,
     sight_mail,
 )
-from gpu_backstop.core.notices import Told, review
-from gpu_backstop.core.records import Identity, Record
-from gpu_backstop.core.rounds import plan_round
+from gpu_backstop.core.removal.brakes import Breaker, Pause
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import plan_round
+from gpu_backstop.core.removal.steps import Halt, Outcome, Rung, Step, Traces
+from gpu_backstop.core.round_event import bulletin
 from gpu_backstop.core.site import Site
-from gpu_backstop.core.watchdog import Blindness, Cause, Outage
 from tests.core.builders import (
     at,
     changed,

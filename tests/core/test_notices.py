@@ -1,9 +1,9 @@
 import pytest
 
-from gpu_backstop.core.brakes import Breaker
-from gpu_backstop.core.fleet import State
-from gpu_backstop.core.notices import Told, after_sending, review
-from gpu_backstop.core.watchdog import Blindness, Cause, Outage, track
+from gpu_backstop.core.alerts.notices import Told, after_sending, review
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage, track
+from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.removal.brakes import Breaker
 from tests.core.builders import at, changed, degraded, instance, machine, policy, survey
 
 WELL = [machine(number, "True") for number in range(100, 110)]

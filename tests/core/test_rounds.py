@@ -1,10 +1,10 @@
 import pytest
 
-from gpu_backstop.core.fleet import Machine, State
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Rung
-from gpu_backstop.core.rounds import is_due, newly_ended, plan_round
-from gpu_backstop.core.storms import Blackout, blackouts
+from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.health.mass_failures import Blackout, blackouts
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import is_due, newly_ended, plan_round
+from gpu_backstop.core.removal.steps import Rung
 from tests.core.builders import (
     at,
     changed,

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_backstop.core.fleet import Machine, State
-from gpu_backstop.core.records import holds_of
-from gpu_backstop.core.standing import grounds, is_overdue, longest_failure, needs_quarantine, overdue_at
+from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.health.records import holds_of
+from gpu_backstop.core.removal.eligibility import grounds, is_overdue, longest_failure, needs_quarantine, overdue_at
 from tests.core.builders import (
     at,
     changed,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from botocore.exceptions import ClientError
 
-from gpu_backstop.wiring import Resources, resources_parameter
+from gpu_backstop.resource_names import Resources, resources_parameter
 from gpu_backstop_drill.aws import interpreter
 from gpu_backstop_drill.aws.alarms import Alarm
 from gpu_backstop_drill.aws.executions import StateMachine

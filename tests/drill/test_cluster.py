@@ -12,7 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from gpu_backstop.core.policy import Policy
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import rbac_objects
 from gpu_backstop_drill.cluster.access import User
 from gpu_backstop_drill.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, ApiServer
 from gpu_backstop_drill.cluster.kinds import NODE

@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill.clock import moment_of
 from gpu_backstop_drill.cluster.kinds import EVENT, NODE, NODE_CLAIM
 from gpu_backstop_drill.cluster.store import stamp
 from gpu_backstop_drill.fleet.karpenter import TERMINATION_TIMESTAMP
 from gpu_backstop_drill.fleet.manifests import INITIALIZED, condition_of
 from gpu_backstop_drill.observations import fates
-from gpu_backstop_input.text import BadInput
 from tests.drill.worlds import SILENT, scenario, world_of
 
 XID = {"type": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID79Error"}

@@ -1,7 +1,7 @@
 import pytest
 
+from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill.scenario import parse_scenario, read_scenario
-from gpu_backstop_input.text import BadInput
 
 HEAD = "minutes: 60\npools:\n  - {name: gpu, nodes: 3}\n  - {name: cpu, nodes: 1, kind: plain}\n"
 DOWN = "condition: {type: Ready, status: False}"

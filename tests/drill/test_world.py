@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 import pytest
 from botocore.exceptions import ClientError, ReadTimeoutError
 
+from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill import observations, story, verdict
 from gpu_backstop_drill.calls import Killed, ServerError, Throttled, TimedOut
 from gpu_backstop_drill.clock import moment_of
 from gpu_backstop_drill.cluster.kinds import NODE
 from gpu_backstop_drill.templates import template_for
 from gpu_backstop_drill.world import open_world
-from gpu_backstop_input.text import BadInput
 from tests.drill.worlds import outage, properties, scenario, world_of
 
 QUICK = {"alert_after": "5m", "repeat_every": "2m", "settle": "1m"}

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_backstop.core.console import MOST_CLUES, console_clues
-from gpu_backstop.core.cuda_errors import CUDA_ERRORS, find_cuda_error
-from gpu_backstop.core.xids import XIDS, describe_xid, is_application_level, read_nvsentinel_xids, read_xids
+from gpu_backstop.core.health.console_log import MOST_CLUES, console_clues
+from gpu_backstop.core.health.xids import XIDS, describe_xid, is_application_level, read_nvsentinel_xids, read_xids
+from gpu_backstop_cli.triage.cuda_errors import CUDA_ERRORS, find_cuda_error
 
 
 def agent(code):

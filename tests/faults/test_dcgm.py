@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from gpu_backstop_cli import dcgm
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_cli.readmit import dcgm
+from gpu_backstop_config.text import BadInput
 from tests.faults.dcgm_reports import dcgm3, dcgm4
 
 PASS = ["Pass", "Pass"]

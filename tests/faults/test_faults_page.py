@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from gpu_backstop.core.cuda_errors import CUDA_ERRORS
-from gpu_backstop.core.xids import XIDS, Xid
+from gpu_backstop.core.health.xids import XIDS, Xid
+from gpu_backstop_cli.triage.cuda_errors import CUDA_ERRORS
 from gpu_backstop_cli.triage.hypotheses import OUTSIDE_LIMIT_GIB, Hypothesis, Scope
 from gpu_backstop_cli.triage.records import TOLERANCE_GIB, Record
 from tests.faults.triage_command import run

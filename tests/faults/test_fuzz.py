@@ -7,13 +7,13 @@ from dataclasses import asdict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_backstop.core.console import MOST_CLUES, console_clues
-from gpu_backstop.core.xids import read_nvsentinel_xids, read_xids
-from gpu_backstop_cli import dcgm
+from gpu_backstop.core.health.console_log import MOST_CLUES, console_clues
+from gpu_backstop.core.health.xids import read_nvsentinel_xids, read_xids
+from gpu_backstop_cli.readmit import dcgm
 from gpu_backstop_cli.triage.files import parse_records
 from gpu_backstop_cli.triage.hypotheses import triage
 from gpu_backstop_cli.triage.records import Record
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 from tests.faults.dcgm_reports import dcgm3, dcgm4
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)

@@ -6,7 +6,7 @@ import yaml
 
 from gpu_backstop_cli.triage.files import LIMIT, parse_records
 from gpu_backstop_cli.triage.hypotheses import triage
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 from tests.faults.triage_command import run
 
 EXAMPLES = Path(__file__).parents[2] / "examples/triage"

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 
 import msgspec
 
-from gpu_backstop.adapters.instances import Instances
+from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.manifests import parse_claim, parse_node
-from gpu_backstop.core import incidents
-from gpu_backstop.core.brakes import Action, Breaker, admit, is_guarded
-from gpu_backstop.core.census import assemble, call_roll, observe_all
-from gpu_backstop.core.clocks import Sight
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Rung, intend, is_leftover, next_step
+from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.records import Quarantine
+from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
 from gpu_backstop.core.policy import ALARM_LEAD
-from gpu_backstop.core.records import Quarantine
-from gpu_backstop.core.rounds import newly_ended, plan_round
-from gpu_backstop.core.standing import is_overdue, longest_failure, needs_quarantine
+from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.brakes import Action, Breaker, admit, is_guarded
+from gpu_backstop.core.removal.eligibility import is_overdue, longest_failure, needs_quarantine
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import newly_ended, plan_round
+from gpu_backstop.core.removal.steps import Rung, intend, is_leftover, next_step
 from tests.hunt.fleet import EPOCH, moment, written
 from tests.hunt.world import World
 

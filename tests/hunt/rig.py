@@ -12,24 +12,25 @@ from unittest import mock
 
 from botocore.exceptions import ReadTimeoutError
 
-from gpu_backstop import receipts, removal
+from gpu_backstop import receipt_writer
 from gpu_backstop.adapters.aws import AWS_ERRORS
 from gpu_backstop.adapters.bucket import Bucket
 from gpu_backstop.adapters.bus import Bus
 from gpu_backstop.adapters.cluster import Cluster
+from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.executions import Executions
-from gpu_backstop.adapters.instances import Instances
-from gpu_backstop.adapters.kube import ClusterError, Overloaded
+from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.topic import Topic
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.brakes import Pause, Reset
+from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.removal.brakes import Pause, Reset
 from gpu_backstop.core.site import Site
-from gpu_backstop.core.watchdog import Cause
-from gpu_backstop.incident import Holder
-from gpu_backstop.probe import Probe
-from gpu_backstop.round import run_round
-from gpu_backstop.wiring import Metric
+from gpu_backstop.probe.run import Probe
+from gpu_backstop.resource_names import Metric
+from gpu_backstop.round import remover
+from gpu_backstop.round.execution import Holder
+from gpu_backstop.round.run import run_round
 from tests.hunt import services
 from tests.hunt.fleet import MINUTE, moment, written
 from tests.hunt.oracle import Rules
@@ -91,8 +92,8 @@ def quiet_and_inline():
     logging.disable()
     try:
         with (
-            mock.patch.object(removal, "ThreadPoolExecutor", Inline),
-            mock.patch.object(receipts, "ThreadPoolExecutor", Inline),
+            mock.patch.object(remover, "ThreadPoolExecutor", Inline),
+            mock.patch.object(receipt_writer, "ThreadPoolExecutor", Inline),
         ):
             yield
     finally:

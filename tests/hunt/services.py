@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import msgspec
 from botocore.exceptions import ClientError
 
-from gpu_backstop.adapters.kube import Conflict, NotFound
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.adapters.kube_http import Conflict, NotFound
+from gpu_backstop.core.alerts.outages import Cause
 from tests.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, written
 
 _EC2_FORGETS_AFTER = 60 * MINUTE

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from gpu_backstop.core.incidents import MAX_STEPS
+from gpu_backstop.core.removal.incidents import MAX_STEPS
 from tests.hunt.fleet import MINUTE
 from tests.hunt.stories import outage, whenever
 

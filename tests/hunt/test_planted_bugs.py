@@ -5,10 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from gpu_backstop import gate, removal, round
-from gpu_backstop.core import ladder, records, rounds
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.survey import Look
+from gpu_backstop import brake_check
+from gpu_backstop.core.health import records
+from gpu_backstop.core.removal import plan, steps
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.round import remover, run
+from gpu_backstop.scan import Look
 from tests.hunt.histories import play
 from tests.hunt.oracle import Broken
 
@@ -18,19 +20,19 @@ def stale_look(backstop, survey, record):
 
 
 def planning(**wrong):
-    return lambda *arguments: replace(rounds.plan_round(*arguments), **wrong)
+    return lambda *arguments: replace(plan.plan_round(*arguments), **wrong)
 
 
 BUGS = {
     "holds are ignored": (records, "holds_of", lambda *_: ()),
-    "the pause is ignored": (gate.Gate, "is_paused", lambda _: False),
-    "the cluster's tag is not checked": (ladder, "carries_any", lambda *_: True),
-    "the breaker guards nothing": (gate, "is_guarded", lambda *_: False),
-    "there is no fresh read": (removal, "look_again", stale_look),
-    "the second rung comes early": (ladder, "PATIENCE", timedelta(minutes=2)),
-    "the second rung never comes": (ladder, "PATIENCE", timedelta(days=1)),
-    "the incident never closes": (round, "plan_round", planning(clean=False)),
-    "the incident closes at once": (round, "plan_round", planning(clean=True)),
+    "the pause is ignored": (brake_check.Gate, "is_paused", lambda _: False),
+    "the cluster's tag is not checked": (steps, "carries_any", lambda *_: True),
+    "the breaker guards nothing": (brake_check, "is_guarded", lambda *_: False),
+    "there is no fresh read": (remover, "look_again", stale_look),
+    "the second rung comes early": (steps, "PATIENCE", timedelta(minutes=2)),
+    "the second rung never comes": (steps, "PATIENCE", timedelta(days=1)),
+    "the incident never closes": (run, "plan_round", planning(clean=False)),
+    "the incident closes at once": (run, "plan_round", planning(clean=True)),
     "rounds drift": (Incident, "next_mark", lambda _, policy, now: now + policy.repeat_every * 1.2),
 }
 

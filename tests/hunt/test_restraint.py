@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpu_backstop import removal
-from gpu_backstop.adapters.instances import Ec2Error
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.round import remover
 from tests.hunt.fleet import MINUTE, written
 from tests.hunt.stories import at_call, calls_of, outage, whenever
 
@@ -23,7 +23,7 @@ def test_a_pause_holds_from_the_very_next_node():
 
 
 def test_real_threads_remove_each_node_once(monkeypatch):
-    monkeypatch.setattr(removal, "ThreadPoolExecutor", ThreadPoolExecutor)
+    monkeypatch.setattr(remover, "ThreadPoolExecutor", ThreadPoolExecutor)
     rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12)
     rig.wait_until(5)
     nodes = [node for _, _, node in rig.deeds()]

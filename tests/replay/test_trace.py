@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.replay.trace import WHERE_TO_GET_IT, Fault, read_trace
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 from tests.replay.traces import event, write
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from gpu_backstop.core.policy import Policy
 from gpu_backstop_cdk.app import read_settings
-from gpu_backstop_cdk.config import load_settings
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.settings_file import load_settings
+from gpu_backstop_config.text import BadInput
 
 BASE = "cluster: prod\nemails: oncall@example.com\n"
 FLEET = """\

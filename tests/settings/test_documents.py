@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict
 
-from gpu_backstop_input.documents import MAX_FAULTS, load_document, load_documents
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.documents import MAX_FAULTS, load_document, load_documents
+from gpu_backstop_config.text import BadInput
 
 
 class Pool(BaseModel):

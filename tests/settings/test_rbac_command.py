@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.rbac import Actor, rights
-from gpu_backstop_cdk.manifest import rbac_manifest, rbac_objects
 from gpu_backstop_cli.commands import rbac
+from gpu_backstop_config.rbac_manifest import rbac_manifest, rbac_objects
 
 POLICIES = [{}, {"dry_run": True}, {"quarantine": True, "remove": ["down", "degraded"]}, {"remove": []}]
 
@@ -76,5 +76,5 @@ def test_bad_input_prints_nothing_for_kubectl_to_apply(run, arguments):
 
 
 def test_settings_are_read_without_starting_node():
-    check = "import sys, gpu_backstop_cdk.app, gpu_backstop_cdk.manifest; sys.exit('jsii' in sys.modules)"
+    check = "import sys, gpu_backstop_cdk.app, gpu_backstop_config.rbac_manifest; sys.exit('jsii' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -10,8 +10,8 @@ from jsonschema import Draft202012Validator
 
 from gpu_backstop.core.policy import BreakerPolicy
 from gpu_backstop.settings import Settings, Vpc
-from gpu_backstop_cdk.config import load_settings
-from gpu_backstop_cdk.schema import file_schema
+from gpu_backstop_config.schema import file_schema
+from gpu_backstop_config.settings_file import load_settings
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/settings.md").read_text()
@@ -23,7 +23,7 @@ SAMPLES += re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 
 def test_the_published_schema_is_the_models():
     published = json.loads((ROOT / "docs/backstop.schema.json").read_text())
-    assert published == file_schema(), "run: python -m gpu_backstop_cdk.schema > docs/backstop.schema.json"
+    assert published == file_schema(), "run: python -m gpu_backstop_config.schema > docs/backstop.schema.json"
     Draft202012Validator.check_schema(published)
 
 

@@ -14,7 +14,7 @@ import boto3
 import pytest
 import uv
 
-from gpu_backstop.wiring import Resources, resources_parameter
+from gpu_backstop.resource_names import Resources, resources_parameter
 from tests.stack.templates import ROOT
 
 MOTO = """

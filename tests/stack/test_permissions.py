@@ -9,7 +9,7 @@ from botocore import xform_name
 from cfnlint.data import AdditionalSpecs
 from cfnlint.helpers import load_resource
 
-from gpu_backstop.core.ownership import member_tags, owner_tags
+from gpu_backstop.core.fleet.ownership import member_tags, owner_tags
 from gpu_backstop.core.rbac import Actor, rights
 from gpu_backstop_cdk import bundle
 from tests.stack.templates import (

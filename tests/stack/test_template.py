@@ -4,8 +4,8 @@ import re
 import pytest
 
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.wiring import Resources, Variable, policy_parameter, rbac_parameter, resources_parameter
-from gpu_backstop_cdk.manifest import rbac_manifest
+from gpu_backstop.resource_names import Resources, Variable, policy_parameter, rbac_parameter, resources_parameter
+from gpu_backstop_config.rbac_manifest import rbac_manifest
 from tests.stack.templates import (
     BRING_YOUR_OWN,
     EVERYTHING,

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 
 PROBLEM = 1  # the command ran, and the answer is bad or the request was refused
 BAD_INPUT = 2  # as for a wrong flag

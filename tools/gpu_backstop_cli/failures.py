@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from botocore import exceptions as botocore
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, explain
-from gpu_backstop.adapters.instances import Ec2Error
-from gpu_backstop.adapters.kube import ClusterError, Conflict
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.adapters.ledger import LedgerError
 from gpu_backstop.adapters.table import Unwritten
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.core.alerts.outages import Cause
 from gpu_backstop_cli.exits import PROBLEM, UNABLE, Refused, Unable, fail, refusing_bad_input
-from gpu_backstop_input.faults import printable
+from gpu_backstop_config.validation_errors import printable
 
 FAILURES = (*AWS_ERRORS, ClusterError, Ec2Error, LedgerError, Unwritten, Unable)
 

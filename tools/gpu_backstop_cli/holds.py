@@ -3,18 +3,18 @@
 from dataclasses import replace
 from datetime import datetime
 
-from gpu_backstop.adapters.instances import Ec2Error
-from gpu_backstop.adapters.kube import ClusterError, Conflict
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.books import Books
-from gpu_backstop.core.fleet import Kind, Machine, Node
-from gpu_backstop.core.holds import HOLD_UNTIL, Source
+from gpu_backstop.core.fleet.model import Kind, Machine, Node
+from gpu_backstop.core.health.holds import HOLD_UNTIL, Source
+from gpu_backstop.core.health.records import holds_of
+from gpu_backstop.core.ledger_state import Books
 from gpu_backstop.core.mail.listing import say_hold
-from gpu_backstop.core.records import holds_of
 from gpu_backstop.core.times import write_time
+from gpu_backstop_cli.connect.lookup import Found, find_machine, is_ours
 from gpu_backstop_cli.exits import Refused, Unable
 from gpu_backstop_cli.failures import in_a_line
-from gpu_backstop_cli.lookup import Found, find_machine, is_ours
 from gpu_backstop_cli.output import say, utc
 
 _ATTEMPTS = 3

@@ -9,20 +9,20 @@ from gpu_backstop_cli.commands import (
     doctor,
     drill,
     explain,
-    firedrill,
     hold,
     pause,
     rbac,
     readmit,
     receipts,
     status,
+    test_mail,
     triage,
 )
 
 # In the order in which a new user meets them.
 _PANELS = {
     "Try it, with no AWS account": (explain, drill),
-    "Deploy": (doctor, rbac, firedrill),
+    "Deploy": (doctor, rbac, test_mail),
     "Watch and brake": (status, pause, hold, breaker),
     "After a failure": (receipts, triage, readmit),
 }

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpu_backstop.core.times import say_time, write_time
-from gpu_backstop_input.faults import printable
+from gpu_backstop_config.validation_errors import printable
 
 
 def say(*lines: str) -> None:

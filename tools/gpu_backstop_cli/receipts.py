@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 from gpu_backstop.adapters.bucket import PREFIX, Bucket, node_prefix
 from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.evidence import RECEIPT_VERSION, workloads
-from gpu_backstop.core.fleet import instance_id_of
-from gpu_backstop.core.ladder import Rung
-from gpu_backstop.core.mail.phrases import tallied
+from gpu_backstop.core.fleet.model import instance_id_of
+from gpu_backstop.core.removal.receipts import RECEIPT_VERSION, workloads
+from gpu_backstop.core.removal.steps import Rung
+from gpu_backstop.core.wording import tallied
 from gpu_backstop_cli.exits import Unable
 
 _ACTIONS = "|".join((*Rung, "quarantine", "readmit"))

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gpu_backstop.settings import Settings
+from gpu_backstop_config.documents import Document, load_document, read_document
+from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill.site import ACCOUNT, PARTITION, REGION
-from gpu_backstop_input.documents import Document, load_document, read_document
-from gpu_backstop_input.text import BadInput
 
 DAY = 24 * 60
 MAX_MINUTES = 7 * DAY

@@ -9,13 +9,13 @@ from enum import IntEnum
 
 from rich.text import Text
 
-from gpu_backstop.core import list_prices
+from gpu_backstop.core.costs import list_prices
+from gpu_backstop_config.validation_errors import printable
 from gpu_backstop_drill.clock import minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import EVENT
 from gpu_backstop_drill.observations import deeds
 from gpu_backstop_drill.scenario import NODE_EFFECTS, Event
 from gpu_backstop_drill.world import World
-from gpu_backstop_input.faults import printable
 
 MOST_NAMES = 6
 _MARGIN = " " * 6

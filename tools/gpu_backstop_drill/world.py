@@ -17,7 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpu_backstop.core.rbac import Actor
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import rbac_objects
+from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill import script
 from gpu_backstop_drill.aws import endpoint
 from gpu_backstop_drill.aws.account import Account
@@ -40,7 +41,6 @@ from gpu_backstop_drill.scenario import Event, Scenario
 from gpu_backstop_drill.seal import environment, sealed
 from gpu_backstop_drill.site import OPERATOR, DrillFailed, Json
 from gpu_backstop_drill.templates import template_for
-from gpu_backstop_input.text import BadInput
 
 USAGE_ERROR = 2
 

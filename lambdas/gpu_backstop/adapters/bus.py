@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience, explain
-from gpu_backstop.wiring import EVENT_DETAIL_TYPE, EVENT_SOURCE
+from gpu_backstop.resource_names import EVENT_DETAIL_TYPE, EVENT_SOURCE
 
 
 class Bus:

@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 import msgspec
 
-from gpu_backstop.adapters.kube import ClusterError, Expired, Kube, NotFound
+from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
 from gpu_backstop.adapters.manifests import MALFORMED, Json, parse_claim, parse_node
-from gpu_backstop.core.fleet import CORDONED_FOR, TERMINATION_TIMESTAMP, Claim, Node
+from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Claim, Node
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.times import parse_time
-from gpu_backstop.core.watchdog import Cause
 
 _Result = TypeVar("_Result")
 

@@ -9,8 +9,8 @@ from typing import Any
 from kubernetes.client import Configuration
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, explain
-from gpu_backstop.adapters.kube import ClusterError, Connection, connect
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.adapters.kube_http import ClusterError, Connection, connect
+from gpu_backstop.core.alerts.outages import Cause
 
 _CLUSTER_HEADER = "x-k8s-aws-id"
 _RENEW_AFTER_SECONDS = 600  # EKS honours a token for 15 minutes, whatever its URL says

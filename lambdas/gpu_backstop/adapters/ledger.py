@@ -10,12 +10,12 @@ from uuid import uuid4
 import msgspec
 
 from gpu_backstop.adapters.table import Item, Key, Table
-from gpu_backstop.core.books import Books, Watch
-from gpu_backstop.core.brakes import Breaker, Pause, Reset
-from gpu_backstop.core.costs import Quote
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Removal
-from gpu_backstop.core.records import Quarantine, Record
+from gpu_backstop.core.costs.pricing import Quote
+from gpu_backstop.core.health.records import Quarantine, Record
+from gpu_backstop.core.ledger_state import Books, Watch
+from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.steps import Removal
 
 FORMAT_VERSION = 1
 

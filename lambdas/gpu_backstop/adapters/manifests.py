@@ -12,7 +12,7 @@ from zlib import crc32
 
 import msgspec
 
-from gpu_backstop.core.fleet import (
+from gpu_backstop.core.fleet.model import (
     ACCELERATOR_RESOURCES,
     TERMINATION_TIMESTAMP,
     Accelerators,

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience
-from gpu_backstop.core.records import Identity
+from gpu_backstop.core.health.records import Identity
 
 # The Price List API answers for every commercial Region from here. GovCloud has no endpoint, and China's is in yuan.
 _PRICE_LIST_REGION = "us-east-1"

@@ -18,10 +18,10 @@ def register(app: typer.Typer) -> None:
 
 def status(as_json: AsJson = False, cluster: Cluster = None, region: Region = None, profile: Profile = None) -> None:
     """Show whether the breaker has tripped, how near its limit it is, and who last reset it."""
-    from gpu_backstop_cli.breaker import breaker_json, say_breaker
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
+    from gpu_backstop_cli.status.breaker import breaker_json, say_breaker
 
     with reporting_failures():
         backstop = open_deployment(Target(cluster, region, profile)).backstop
@@ -37,9 +37,9 @@ def reset(cluster: Cluster = None, region: Region = None, profile: Profile = Non
 
     Nothing is replayed: the count starts from zero, and each node is judged afresh.
     """
-    from gpu_backstop.core.brakes import Reset
+    from gpu_backstop.core.removal.brakes import Reset
     from gpu_backstop.core.times import write_time
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say
 

@@ -43,7 +43,7 @@ def drill(
     except DrillFailed as error:
         problems = str(error).splitlines()
     if problems:
-        from gpu_backstop_input.faults import printable
+        from gpu_backstop_config.validation_errors import printable
 
         fail("\n".join(f"The drill failed: {printable(problem)}" for problem in problems))
 

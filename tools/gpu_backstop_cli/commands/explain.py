@@ -8,10 +8,10 @@ import typer
 from gpu_backstop.core.times import parse_time
 from gpu_backstop_cli.exits import refusing_bad_input
 from gpu_backstop_cli.options import AsJson, ClusterInConfig, Config, Context, Kubeconfig, Target
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 
 if TYPE_CHECKING:
-    from gpu_backstop_cli.explanation import Look
+    from gpu_backstop_cli.explain.report import Look
 
 
 def register(app: typer.Typer) -> None:
@@ -43,9 +43,9 @@ def explain(
 
     It needs no AWS account and changes nothing. It reads files, or a live cluster with --kubeconfig or --context.
     """
-    from gpu_backstop_cdk.config import find_config, load_policy
-    from gpu_backstop_cli.explanation import Explanation
+    from gpu_backstop_cli.explain.report import Explanation
     from gpu_backstop_cli.output import say_json
+    from gpu_backstop_config.settings_file import find_config, load_policy
 
     target = Target(context=context, kubeconfig=kubeconfig)
     with refusing_bad_input():
@@ -63,9 +63,9 @@ def explain(
 
 
 def _look_at_files(files: list[str]) -> "Look":
-    from gpu_backstop.core.mail.phrases import some
-    from gpu_backstop_cli.dumps import read_dump
-    from gpu_backstop_cli.explanation import Look
+    from gpu_backstop.core.wording import some
+    from gpu_backstop_cli.explain.kubectl_output import read_dump
+    from gpu_backstop_cli.explain.report import Look
 
     dump = read_dump(files)
     gaps = ["When the input was saved (give --now if it is old), and whether it holds every node of each pool."]
@@ -78,10 +78,10 @@ def _look_at_files(files: list[str]) -> "Look":
 
 def _look_at_cluster(target: Target) -> "Look":
     from gpu_backstop.adapters.cluster import Cluster
-    from gpu_backstop.adapters.kube import ClusterError, Kube
-    from gpu_backstop_cli.explanation import Look
+    from gpu_backstop.adapters.kube_http import ClusterError, Kube
+    from gpu_backstop_cli.connect.kubeconfig import open_kubeconfig
+    from gpu_backstop_cli.explain.report import Look
     from gpu_backstop_cli.failures import in_a_line, reporting_failures
-    from gpu_backstop_cli.kubeconfig import open_kubeconfig
 
     with reporting_failures():
         cluster = Cluster(Kube(lambda: open_kubeconfig(target)))

@@ -31,7 +31,7 @@ def hold(
     """
     from gpu_backstop.core.mail.commands import HOLD_FOR
     from gpu_backstop_cli import holds
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
 
     with reporting_failures():
@@ -52,7 +52,7 @@ def release(
     Its clock ran on meanwhile, so an overdue node can go within a minute. A quarantine stays until readmit.
     """
     from gpu_backstop_cli import holds
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
 
     with reporting_failures():

@@ -25,9 +25,9 @@ def pause(
 
     It takes effect from the very next node, and replaces any earlier pause. It does not pause Karpenter.
     """
-    from gpu_backstop.core.brakes import Pause
+    from gpu_backstop.core.removal.brakes import Pause
     from gpu_backstop.core.times import write_time
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, utc
 
@@ -43,7 +43,7 @@ def pause(
 
 def resume(cluster: Cluster = None, region: Region = None, profile: Profile = None) -> None:
     """End a pause now. Overdue nodes are removed at the next round."""
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say
 

@@ -6,7 +6,7 @@ import typer
 
 from gpu_backstop_cli.exits import refusing_bad_input
 from gpu_backstop_cli.options import ClusterInConfig, Config
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 
 
 def register(app: typer.Typer) -> None:
@@ -25,8 +25,8 @@ def rbac(
 
     Apply it again after you change dry_run, remove or quarantine: it also takes back what is no longer needed.
     """
-    from gpu_backstop_cdk.config import find_config, load_policy
-    from gpu_backstop_cdk.manifest import rbac_manifest
+    from gpu_backstop_config.rbac_manifest import rbac_manifest
+    from gpu_backstop_config.settings_file import find_config, load_policy
 
     with refusing_bad_input():
         keys = dict(map(_split, overrides or ())) | ({"cluster": cluster} if cluster else {})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpu_backstop_cli.options import AsJson, Cluster, Context, Kubeconfig, NodeName, Profile, Region, Target
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 
 
 def register(app: typer.Typer) -> None:
@@ -39,10 +39,10 @@ def readmit(
     Every required test must have passed, none may have failed, and the node must be the same instance and show no \
 fault. Only the backstop's own cordon is lifted. Who did it, and on what evidence, is kept as a receipt.
     """
-    from gpu_backstop_cli import dcgm, readmission
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
+    from gpu_backstop_cli.readmit import dcgm, readmission
 
     with reporting_failures():
         if invocation.args and not require:

@@ -27,7 +27,7 @@ def receipts(
 
     With NODE, --json prints its receipts whole: Node, NodeClaim, events, pods, status checks and console log.
     """
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import columns, say, say_json
     from gpu_backstop_cli.receipts import list_receipts, read_receipt, say_receipt

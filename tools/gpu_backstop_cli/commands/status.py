@@ -15,10 +15,10 @@ def status(as_json: AsJson = False, cluster: Cluster = None, region: Region = No
 
     It exits with 1 if the probe is dead or blind, since the nodes it shows may then be out of date.
     """
-    from gpu_backstop_cli.deployment import open_deployment
+    from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say_json
-    from gpu_backstop_cli.status import Status
+    from gpu_backstop_cli.status.report import Status
 
     with reporting_failures():
         report = Status(open_deployment(Target(cluster, region, profile)).backstop)

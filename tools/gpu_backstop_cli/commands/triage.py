@@ -40,7 +40,7 @@ def triage(
 
 
 def _say(result: "Triage", number: int) -> str:
-    from gpu_backstop_input.faults import printable
+    from gpu_backstop_config.validation_errors import printable
 
     outside = "unknown" if result.outside_gib is None else f"{result.outside_gib:.2f} GiB"
     heading = f"{printable(result.receipt_id or f'record {number}')}: {result.hypothesis}"

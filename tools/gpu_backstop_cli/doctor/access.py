@@ -6,15 +6,15 @@ from itertools import product
 import yaml
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
-from gpu_backstop.adapters.instances import Instances
-from gpu_backstop.core.fleet import State
-from gpu_backstop.core.mail.phrases import count, some
-from gpu_backstop.core.ownership import carries_any, member_tags, owner_tags
+from gpu_backstop.adapters.ec2 import Instances
+from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
 from gpu_backstop.core.rbac import Actor, rights
-from gpu_backstop.wiring import rbac_parameter
-from gpu_backstop_cdk.manifest import rbac_objects
+from gpu_backstop.core.wording import count, some
+from gpu_backstop.resource_names import rbac_parameter
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
+from gpu_backstop_config.rbac_manifest import rbac_objects
 
 _MOST_TAGGED = 100
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from gpu_backstop_cli.checks import Grade, Result
-from gpu_backstop_cli.deployment import deployed_clusters, find_deployment, locate, only_backstop
+from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
 from gpu_backstop_cli.doctor import access, first_line, network, stack
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
 from gpu_backstop_cli.failures import FAILURES, in_a_line
 from gpu_backstop_cli.options import Target
-from gpu_backstop_input.text import BadInput
+from gpu_backstop_config.text import BadInput
 
 # Scripts match on these names.
 CHECKS: dict[str, Callable[[Subject], Verdict]] = {

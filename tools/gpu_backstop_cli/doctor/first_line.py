@@ -3,8 +3,8 @@
 import re
 import shlex
 
-from gpu_backstop.core.fleet import Kind, is_accelerated_type
-from gpu_backstop.core.mail.phrases import count, some
+from gpu_backstop.core.fleet.model import Kind, is_accelerated_type
+from gpu_backstop.core.wording import count, some
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
 

@@ -3,14 +3,14 @@
 import shlex
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
-from gpu_backstop.core.mail.phrases import count, some
+from gpu_backstop.core.alerts.outages import Cause
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.watchdog import Cause
+from gpu_backstop.core.wording import count, some
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.access import apply_rbac
 from gpu_backstop_cli.doctor.subject import Subject, Verdict
 from gpu_backstop_cli.output import utc
-from gpu_backstop_cli.vitals import ailments
+from gpu_backstop_cli.status.probe_health import ailments
 
 _BOOTSTRAP_PARAMETER = "/cdk-bootstrap/hnb659fds/version"  # the CDK's default qualifier
 _OLDEST_BOOTSTRAP = 6  # what the template's own rule demands

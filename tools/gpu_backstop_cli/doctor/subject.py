@@ -9,14 +9,14 @@ import msgspec
 
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.cluster import Cluster
-from gpu_backstop.adapters.kube import Kube, NotFound
-from gpu_backstop.core.books import Books
-from gpu_backstop.core.census import in_scope
-from gpu_backstop.core.fleet import Node
+from gpu_backstop.adapters.kube_http import Kube, NotFound
+from gpu_backstop.core.fleet.model import Node
+from gpu_backstop.core.health.snapshot import in_scope
+from gpu_backstop.core.ledger_state import Books
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.settings import Settings
 from gpu_backstop_cli.checks import Grade, aws_command
-from gpu_backstop_cli.deployment import Deployment, describe_cluster, reach_cluster
+from gpu_backstop_cli.connect.deployment import Deployment, describe_cluster, reach_cluster
 from gpu_backstop_cli.failures import FAILURES
 from gpu_backstop_cli.options import Target
 

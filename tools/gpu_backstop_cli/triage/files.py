@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_backstop_cli.triage.records import Record
-from gpu_backstop_input.documents import MAX_FAULTS, Document, load_documents
-from gpu_backstop_input.faults import KeyPath, printable
-from gpu_backstop_input.text import MEGABYTE, BadInput, name_of, read_text
+from gpu_backstop_config.documents import MAX_FAULTS, Document, load_documents
+from gpu_backstop_config.text import MEGABYTE, BadInput, name_of, read_text
+from gpu_backstop_config.validation_errors import KeyPath, printable
 
 LIMIT = 5 * MEGABYTE
 

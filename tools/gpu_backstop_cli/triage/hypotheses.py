@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpu_backstop.core.cuda_errors import CudaError, find_cuda_error
-from gpu_backstop.core.xids import XIDS, Repair, describe_xid
+from gpu_backstop.core.health.xids import XIDS, Repair, describe_xid
+from gpu_backstop_cli.triage.cuda_errors import CudaError, find_cuda_error
 from gpu_backstop_cli.triage.labels import Defect, defect_class, is_driver_failure, is_native_allocator, limits_clocks
 from gpu_backstop_cli.triage.records import Record, exceeds
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.incidents import Incident
-from gpu_backstop.core.ladder import Removal
 from gpu_backstop.core.mail import commands
+from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
-from gpu_backstop.core.mail.phrases import cost_lines, count, dollars, estimate, hourly, nodes, some, unpriced_lines
-from gpu_backstop.core.mail.round import reference
-from gpu_backstop.core.mail.situation import Situation
-from gpu_backstop.core.standing import Ground, grounds
+from gpu_backstop.core.removal.eligibility import Ground, grounds
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.steps import Removal
+from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, nodes, some, unpriced_lines
 
 
 def closing_mail(situation: Situation, incident: Incident, removals: Mapping[str, Removal]) -> Mail:

@@ -4,12 +4,12 @@ import json
 from datetime import datetime, timedelta
 from shlex import join
 
-from gpu_backstop.core.fleet import CORDONED_FOR, Kind
-from gpu_backstop.core.holds import HOLD_UNTIL
-from gpu_backstop.core.records import Identity
+from gpu_backstop.core.fleet.model import CORDONED_FOR, Kind
+from gpu_backstop.core.health.holds import HOLD_UNTIL
+from gpu_backstop.core.health.records import Identity
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import say_time, write_time
-from gpu_backstop.wiring import rbac_parameter
+from gpu_backstop.resource_names import rbac_parameter
 
 PAUSE_FOR = timedelta(hours=2)
 HOLD_FOR = timedelta(hours=24)

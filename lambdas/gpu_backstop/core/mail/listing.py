@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.fleet import Kind
-from gpu_backstop.core.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, Source
-from gpu_backstop.core.mail.phrases import grouped
+from gpu_backstop.core.fleet.model import Kind
+from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, Source
+from gpu_backstop.core.health.records import Record
 from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.records import Record
-from gpu_backstop.core.standing import Exemption, Ground, exemptions, overdue_at
+from gpu_backstop.core.removal.eligibility import Exemption, Ground, exemptions, overdue_at
 from gpu_backstop.core.times import say_time
+from gpu_backstop.core.wording import grouped
 
 _MOST_NODES = 20
 _MOST_GROUPS = 10

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from gpu_backstop.core.diagnosis import Diagnosis
+from gpu_backstop.core.alerts.notices import Digest
 from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.fleet import Kind
+from gpu_backstop.core.fleet.model import Kind
+from gpu_backstop.core.health.mass_failures import Churn
+from gpu_backstop.core.health.records import Record
 from gpu_backstop.core.mail import commands
+from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import fate, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
-from gpu_backstop.core.mail.phrases import cost_lines, count, hourly, nodes, some
-from gpu_backstop.core.mail.situation import Situation
-from gpu_backstop.core.notices import Digest
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.records import Record
-from gpu_backstop.core.standing import Ground, grounds, overdue_at
-from gpu_backstop.core.storms import Churn
+from gpu_backstop.core.removal.eligibility import Ground, grounds, overdue_at
+from gpu_backstop.core.wording import cost_lines, count, hourly, nodes, some
 
 _MOST_STORMS = 5
 

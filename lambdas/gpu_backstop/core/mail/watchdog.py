@@ -4,19 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpu_backstop.core.costs import PriceBook
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.incidents import Incident
+from gpu_backstop.core.health.records import Record
 from gpu_backstop.core.mail import commands
+from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
-from gpu_backstop.core.mail.phrases import cost_lines
-from gpu_backstop.core.mail.round import reference
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.records import Record
+from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import say_time
-from gpu_backstop.core.watchdog import Blindness, Cause, Outage
+from gpu_backstop.core.wording import cost_lines
 
 # Each cause: its words in a subject, and its fix.
 _CAUSES = {

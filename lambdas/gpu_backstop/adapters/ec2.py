@@ -1,0 +1,183 @@
+"""EC2: the only witness of whether a machine still bills."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience, error_code, explain, is_throttle
+from gpu_backstop.core.fleet.model import Instance, State
+from gpu_backstop.core.fleet.ownership import carries_any, member_tags
+from gpu_backstop.core.times import parse_time
+
+MAX_FILTER_VALUES = 200
+# `launch-time` takes wildcards but no range, so "recently" is this ten minutes of the clock and the ten before.
+RECENTLY = timedelta(minutes=10)
+_PAGE = {"PageSize": 1000}
+_STATES = {
+    "stopping": State.STOPPED,
+    "stopped": State.STOPPED,
+    "shutting-down": State.SHUTTING_DOWN,
+    "terminated": State.GONE,
+}
+_TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)")
+
+
+class Ec2Error(Exception):
+    pass
+
+
+class Throttled(Ec2Error):
+    pass
+
+
+class Protected(Ec2Error):
+    pass
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        if is_throttle(error):
+            raise Throttled(explain(error)) from error
+        if error_code(error) == "OperationNotPermitted" and "disableApiTermination" in str(error):
+            raise Protected(explain(error)) from error
+        raise Ec2Error(explain(error)) from error
+
+
+class Instances:
+    def __init__(self, aws: Aws, cluster: str) -> None:
+        self._aws = aws
+        self._member_tags = member_tags(cluster)
+
+    def look_up(self, ids: Collection[str]) -> list[Instance]:
+        """One answer for each id. By filter, since one unknown id in `InstanceIds` fails the whole call."""
+        wanted = sorted(ids)
+        found = {}
+        for start in range(0, len(wanted), MAX_FILTER_VALUES):
+            batch = self._describe({"instance-id": wanted[start : start + MAX_FILTER_VALUES]})
+            found.update({instance.id: instance for instance in batch})
+        return [found.get(instance_id) or Instance(instance_id, State.GONE) for instance_id in wanted]
+
+    def look_up_one(self, instance_id: str) -> Instance:
+        """By `InstanceIds`, which goes on working for healthy zones while another is disrupted."""
+        with _translated():
+            try:
+                page = self._aws.client("ec2").describe_instances(
+                    InstanceIds=[instance_id], IncludeManagedResources=True
+                )
+            except AWS_ERRORS as error:
+                if error_code(error) != "InvalidInstanceID.NotFound":
+                    raise
+                page = {"Reservations": []}
+        return next(_instances(page), Instance(instance_id, State.GONE))
+
+    def launched_recently(self, now: datetime) -> list[Instance]:
+        """The cluster's running instances that started in the last `RECENTLY`, and perhaps some a little older."""
+        spans = [f"{time.astimezone(UTC):%Y-%m-%dT%H:%M}"[:-1] + "*" for time in (now - RECENTLY, now)]
+        filters = {"launch-time": spans, "tag-key": [*self._member_tags], "instance-state-name": ["pending", "running"]}
+        return [instance for instance in self._describe(filters) if carries_any(instance.tags, self._member_tags)]
+
+    def named(self, hostname: str) -> list[Instance]:
+        """The cluster's instances with this private DNS name, which is their Node's name by default."""
+        found = self._describe({"private-dns-name": [hostname]})
+        return [instance for instance in found if carries_any(instance.tags, self._member_tags)]
+
+    def tagged_ids(self) -> Iterator[str]:
+        """The cluster's instances, some terminated and some twice. Tags are far smaller than descriptions."""
+        filters = _filters({"resource-type": ["instance"], "key": [*self._member_tags]})
+        filters += _filters({"value": sorted(set(self._member_tags.values()))})
+        with _translated():
+            paginator = self._aws.client("ec2").get_paginator("describe_tags")
+            for page in paginator.paginate(Filters=filters, PaginationConfig=_PAGE):
+                yield from (
+                    tag["ResourceId"] for tag in page["Tags"] if self._member_tags.get(tag["Key"]) == tag["Value"]
+                )
+
+    def is_protected(self, instance_id: str) -> bool:
+        with _translated():
+            answer = self._aws.client("ec2").describe_instance_attribute(
+                InstanceId=instance_id, Attribute="disableApiTermination"
+            )
+        return bool(answer["DisableApiTermination"]["Value"])
+
+    def terminate(self, instance_id: str) -> None:
+        """One a call, so one refusal stops no other. Never through Auto Scaling, which ignores protection."""
+        with _translated():
+            self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id])
+
+    def try_terminate(self, instance_id: str) -> None:
+        """Raise if IAM would refuse to terminate this instance."""
+        with _translated():
+            try:
+                self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id], DryRun=True)
+            except AWS_ERRORS as error:
+                if error_code(error) != "DryRunOperation":
+                    raise
+
+    def tag(self, instance_id: str, key: str, value: str | None) -> None:
+        """None takes the tag away. Only people do this: neither function has the right."""
+        ec2 = self._aws.client("ec2")
+        with _translated():
+            if value is None:
+                ec2.delete_tags(Resources=[instance_id], Tags=[{"Key": key}])
+            else:
+                ec2.create_tags(Resources=[instance_id], Tags=[{"Key": key, "Value": value}])
+
+    def status_checks(self, instance_id: str) -> dict[str, Any]:
+        with _translated():
+            statuses = self._aws.client("ec2", Patience.BRIEF).describe_instance_status(
+                InstanceIds=[instance_id], IncludeAllInstances=True, IncludeManagedResources=True
+            )["InstanceStatuses"]
+        if not statuses:
+            raise Ec2Error("EC2 has no status for it")
+        wanted = ("InstanceState", "InstanceStatus", "SystemStatus", "AttachedEbsStatus", "Events")
+        return {key: statuses[0][key] for key in wanted if key in statuses[0]}
+
+    def console_log(self, instance_id: str) -> str:
+        ec2 = self._aws.client("ec2", Patience.BRIEF)
+        with _translated():
+            try:
+                answer = ec2.get_console_output(InstanceId=instance_id, Latest=True)
+            except AWS_ERRORS as error:
+                if error_code(error) != "UnsupportedOperation":  # only Nitro instances have the latest output
+                    raise
+                answer = ec2.get_console_output(InstanceId=instance_id)
+        if not answer.get("Output"):
+            raise Ec2Error("EC2 has no console output for it")
+        return str(answer["Output"])
+
+    def _describe(self, filters: Mapping[str, list[str]]) -> list[Instance]:
+        with _translated():
+            pages = self._aws.client("ec2").get_paginator("describe_instances")
+            request = {"Filters": _filters(filters), "IncludeManagedResources": True, "PaginationConfig": _PAGE}
+            return [instance for page in pages.paginate(**request) for instance in _instances(page)]
+
+
+def _filters(filters: Mapping[str, list[str]]) -> list[dict[str, object]]:
+    return [{"Name": name, "Values": values} for name, values in filters.items()]
+
+
+def _instances(page: Mapping[str, Any]) -> Iterator[Instance]:
+    for described in (instance for reservation in page["Reservations"] for instance in reservation["Instances"]):
+        state = _STATES.get(described["State"]["Name"], State.RUNNING)
+        transition = _TRANSITION_TIME.search(described.get("StateTransitionReason") or "")
+        lifecycle = described.get("InstanceLifecycle")
+        yield Instance(
+            id=described["InstanceId"],
+            state=state,
+            type=described.get("InstanceType", ""),
+            zone=described.get("Placement", {}).get("AvailabilityZone", ""),
+            ami=described.get("ImageId", ""),
+            hostname=described.get("PrivateDnsName", ""),
+            launched=described["LaunchTime"].astimezone(UTC) if "LaunchTime" in described else None,
+            stopped=parse_time(f"{transition[1]}Z") if transition and state is not State.RUNNING else None,
+            tags={tag["Key"]: tag["Value"] for tag in described.get("Tags", ())},
+            reserved=bool(described.get("CapacityReservationId") or described.get("CapacityBlockId"))
+            or lifecycle == "capacity-block",
+            spot=lifecycle == "spot",
+            managed=bool(described.get("Operator", {}).get("Managed")),
+        )

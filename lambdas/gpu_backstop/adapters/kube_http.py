@@ -1,0 +1,183 @@
+"""Raw requests to a Kubernetes API server, with our own errors for the answers that callers handle."""
+
+import ssl
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+import urllib3
+from kubernetes.client import ApiClient, ApiException, Configuration
+
+from gpu_backstop.core.alerts.outages import Blindness, Cause
+
+PAGE_SIZE = 500
+_TIMEOUT = (3, 15)  # to connect, and between bytes
+_STALE_AFTER_SECONDS = 120
+
+
+class _Retry(urllib3.Retry):
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        """A 429 was not acted on, so it is safe to repeat whatever the verb. The server says how long to wait."""
+        return status_code == HTTPStatus.TOO_MANY_REQUESTS
+
+
+_RETRIES = _Retry(
+    total=3,
+    connect=1,
+    read=1,
+    other=0,
+    redirect=0,
+    # Repeated after its answer was lost, a write would conflict with itself, and so seem to have had no effect.
+    allowed_methods=("GET",),
+    backoff_factor=0.5,
+    retry_after_max=5,
+    raise_on_status=False,
+    raise_on_redirect=False,
+)
+
+
+class ClusterError(Exception):
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(detail[:300])
+        self.blindness = Blindness(cause, detail[:300])
+
+
+class NotFound(ClusterError):
+    pass
+
+
+class Conflict(ClusterError):
+    """The object is no longer the one that was read."""
+
+
+class Expired(ClusterError):
+    """A listing outlived its snapshot and must start again."""
+
+
+class Overloaded(ClusterError):
+    pass
+
+
+_ERRORS: dict[int, tuple[type[ClusterError], Cause]] = {
+    HTTPStatus.UNAUTHORIZED: (ClusterError, Cause.UNAUTHORIZED),
+    HTTPStatus.FORBIDDEN: (ClusterError, Cause.FORBIDDEN),
+    HTTPStatus.NOT_FOUND: (NotFound, Cause.API_ERROR),
+    HTTPStatus.CONFLICT: (Conflict, Cause.API_ERROR),
+    HTTPStatus.GONE: (Expired, Cause.API_ERROR),
+    HTTPStatus.TOO_MANY_REQUESTS: (Overloaded, Cause.API_ERROR),
+}
+
+
+class _Cursor(msgspec.Struct):
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(msgspec.Struct):
+    items: list[msgspec.Raw] | None  # required: an answer without it must not pass for an empty cluster
+    metadata: _Cursor = msgspec.field(default_factory=_Cursor)
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: ApiClient
+    authorization: Callable[[], str | None]
+    compressed: bool = False  # an eighth of the bytes, for twice the API server's work
+
+
+def connect(
+    configuration: Configuration, authorization: Callable[[], str | None], *, compressed: bool = False
+) -> Connection:
+    configuration.retries = _RETRIES
+    configuration.connection_pool_maxsize = 32
+    client = ApiClient(configuration)
+    if configuration.verify_ssl and (configuration.ca_cert_data or configuration.ssl_ca_cert):
+        # Python 3.13 and later demand key identifiers, which a cluster made with Kubernetes 1.16 or older lacks for
+        # life. The chain and the host name are verified all the same.
+        tls = urllib3.util.create_urllib3_context()
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls
+    return Connection(client, authorization, compressed)
+
+
+class Kube:
+    def __init__(self, open_connection: Callable[[], Connection]) -> None:
+        self._open = open_connection
+        self._connection: Connection | None = None
+        self._used_at = time.time()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        body: Mapping[str, Any] | None = None,
+        accept: str = "application/json",
+    ) -> bytes:
+        connection = self._live_connection()
+        headers = {"Accept": accept, "Accept-Encoding": "gzip" if connection.compressed else "identity"}
+        if authorization := connection.authorization():
+            headers["Authorization"] = authorization
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            _, url, headers, _, _ = connection.client.param_serialize(
+                method, path, query_params=list((query or {}).items()), header_params=headers
+            )
+            response = connection.client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
+            data: bytes = response.response.data
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            self._connection = None  # the cluster may have been made again, with another endpoint and CA
+            raise _unreachable(error) from error
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(response.status, data)
+        return data
+
+    def items(self, path: str, *, accept: str = "application/json", **query: str) -> Iterator[msgspec.Raw]:
+        """Every item of a list, a page in memory at a time. The next page downloads while the caller works."""
+
+        def fetch(token: str | None) -> _Page:
+            paging = {"limit": str(PAGE_SIZE), **query, **({"continue": token} if token else {})}
+            try:
+                return msgspec.json.decode(self.request("GET", path, query=paging, accept=accept), type=_Page)
+            except msgspec.MsgspecError as error:
+                raise ClusterError(Cause.API_ERROR, f"{path} did not answer with a list: {error}") from error
+
+        page = fetch(None)
+        with ThreadPoolExecutor(max_workers=1) as downloader:
+            while token := page.metadata.token:
+                following = downloader.submit(fetch, token)
+                yield from page.items or ()
+                page = following.result()
+        yield from page.items or ()
+
+    def _live_connection(self) -> Connection:
+        """Lambda and NAT gateways drop idle sockets unannounced, and a write that meets one is not repeated."""
+        connection = self._connection = self._connection or self._open()
+        idle_since, self._used_at = self._used_at, time.time()
+        if self._used_at - idle_since > _STALE_AFTER_SECONDS:
+            connection.client.rest_client.pool_manager.clear()
+        return connection
+
+
+def _unreachable(error: Exception) -> ClusterError:
+    reason = getattr(error, "reason", None) or error
+    untrusted = "CERTIFICATE_VERIFY_FAILED" in str(reason)
+    # urllib3 opens its messages with the connection's repr, which differs every time.
+    detail = str(reason).rpartition(">: ")[2].rpartition(">, ")[2]
+    return ClusterError(Cause.UNTRUSTED if untrusted else Cause.UNREACHABLE, detail)
+
+
+def _refusal(status: int, data: bytes) -> ClusterError:
+    try:
+        message = str(msgspec.json.decode(data)["message"])
+    except (msgspec.MsgspecError, KeyError, TypeError):
+        message = data[:200].decode(errors="replace").strip()
+    kind, cause = _ERRORS.get(status, (ClusterError, Cause.API_ERROR))
+    if status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in message:
+        kind = Conflict  # how a patch with the wrong uid is refused
+    return kind(cause, f"HTTP {status}: {message}")

@@ -1,0 +1,1 @@
+"""When to tell people of what opens no incident."""

@@ -1,0 +1,100 @@
+"""Dollars. Every figure is an estimate, and a price that is not known is never zero."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.costs import list_prices
+from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.policy import Policy
+
+_HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """An answer from AWS's price APIs, or the lack of one."""
+
+    usd_per_hour: float | None
+    asked_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    usd_per_hour: float | None
+    basis: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    usd_per_hour: float = 0
+    usd_so_far: float = 0
+    # Reserved capacity is paid for whether or not an instance runs on it, so removing one saves nothing.
+    idle_usd_per_hour: float = 0
+    idle_usd_so_far: float = 0
+    bases: frozenset[str] = frozenset()
+    unpriced: tuple[str, ...] = ()  # an instance type for each machine that is left out
+
+
+def quote_key(identity: Identity) -> str:
+    return f"{identity.instance_type} spot {identity.zone}" if identity.spot else identity.instance_type
+
+
+@dataclass(frozen=True, slots=True)
+class PriceBook:
+    policy: Policy
+    region: str = list_prices.REGION
+    quotes: Mapping[str, Quote] = field(default_factory=dict)
+
+    def rate(self, identity: Identity) -> Rate:
+        if own := self.policy.prices.get(identity.instance_type):
+            return Rate(own, "your prices")
+        quote = self.quotes.get(quote_key(identity))
+        if quote and quote.usd_per_hour:
+            return Rate(quote.usd_per_hour, "spot" if identity.spot else "on-demand")
+        if listed := list_prices.USD_PER_HOUR.get(identity.instance_type):
+            where = "" if self.region == list_prices.REGION else f"{list_prices.REGION} "
+            caveat = "; spot costs less" if identity.spot else ""
+            return Rate(listed, f"{where}on-demand list of {list_prices.DATE}{caveat}")
+        return Rate(None)
+
+    def dearest_first(self, records: Iterable[Record]) -> list[Record]:
+        """An unknown price sorts first: it is the newest types that are missing from the list, and they are dear."""
+
+        def rank(record: Record) -> tuple[float, int, str, str]:
+            name = record.identity.name
+            return -(self.rate(record.identity).usd_per_hour or float("inf")), len(name), name, record.key
+
+        return sorted(records, key=rank)
+
+    def bill(self, spells: Iterable[tuple[Identity, timedelta]]) -> Bill:
+        """What these machines cost, each failed for so long."""
+        per_hour, so_far = {False: 0.0, True: 0.0}, {False: 0.0, True: 0.0}
+        bases, unpriced = set(), []
+        for identity, failed_for in spells:
+            rate = self.rate(identity)
+            if rate.usd_per_hour is None:
+                unpriced.append(identity.instance_type or "unknown type")
+                continue
+            bases.add(rate.basis)
+            per_hour[identity.reserved] += rate.usd_per_hour
+            so_far[identity.reserved] += rate.usd_per_hour * (failed_for / _HOUR)
+        return Bill(per_hour[False], so_far[False], per_hour[True], so_far[True], frozenset(bases), tuple(unpriced))
+
+    def bill_for(self, records: Iterable[Record], now: datetime) -> Bill:
+        """For the failed ones among `records`. A stopped instance bills no compute."""
+        return self.bill((r.identity, r.failed_for(now)) for r in records if r.fault and not r.stopped)
+
+
+def stale_quotes(
+    records: Iterable[Record], quotes: Mapping[str, Quote], policy: Policy, now: datetime
+) -> list[Identity]:
+    """One machine for each price that is worth asking AWS for."""
+    stale = {}
+    for identity in (record.identity for record in records if record.fault):
+        if identity.instance_id and identity.instance_type and identity.instance_type not in policy.prices:
+            quote = quotes.get(quote_key(identity))
+            keeps = timedelta(days=1) if quote and quote.usd_per_hour and not identity.spot else _HOUR
+            if quote is None or now - quote.asked_at >= keeps:
+                stale[quote_key(identity)] = identity
+    return list(stale.values())

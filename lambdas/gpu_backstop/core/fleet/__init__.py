@@ -1,0 +1,1 @@
+"""Nodes, NodeClaims and instances, and which of them are this cluster's."""

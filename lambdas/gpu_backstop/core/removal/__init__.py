@@ -1,0 +1,1 @@
+"""Whether, when and how a failed node is removed."""

@@ -1,0 +1,87 @@
+"""The brakes on all nodes at once: the pause and the breaker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.policy import BreakerPolicy, Finding
+from gpu_backstop.core.times import parse_time, write_time
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    value: str  # as it was written, perhaps by hand
+    by: str = ""
+
+    @property
+    def until(self) -> datetime | None:
+        return parse_time(self.value)
+
+    def is_active(self, now: datetime) -> bool:
+        """A time that cannot be read pauses: whoever wrote it wanted us to stop."""
+        return self.until is None or now < self.until
+
+
+@dataclass(frozen=True, slots=True)
+class Reset:
+    """A person's reset. It names its trip, so the command in an old mail cannot undo a later one."""
+
+    trip: str
+    by: str
+    at: str
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    what: str  # "removal" or "quarantine"
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker:
+    actions: Mapping[str, Action] = field(default_factory=dict)  # by machine
+    tripped_at: datetime | None = None
+    limit: int = 0  # as it was at the trip
+    mailed: bool = False  # the trip was part of a round's mail, so it needs no notice
+
+    @property
+    def trip(self) -> str | None:
+        return write_time(self.tripped_at) if self.tripped_at else None
+
+    def after(self, reset: Reset | None) -> "Breaker":
+        return Breaker() if reset and reset.trip == self.trip else self
+
+    def counted(self, policy: BreakerPolicy, now: datetime) -> dict[str, Action]:
+        return {key: action for key, action in self.actions.items() if now - action.at < policy.window}
+
+    def has_admitted(self, key: str, what: str, policy: BreakerPolicy, now: datetime) -> bool:
+        action = self.actions.get(key)
+        return action is not None and action.what == what and now - action.at < policy.window
+
+    def blocks(self, key: str, what: str, policy: BreakerPolicy, now: datetime) -> bool:
+        return self.tripped_at is not None and not self.has_admitted(key, what, policy, now)
+
+
+def breaker_limit(policy: BreakerPolicy, in_scope: int) -> int:
+    limit = max(policy.min_nodes, -(-in_scope * policy.percentage // 100))
+    return min(limit, policy.max_nodes) if policy.max_nodes else limit
+
+
+def is_guarded(record: Record, policy: BreakerPolicy) -> bool:
+    risky = record.finding is not Finding.DOWN or record.identity.reserved
+    return policy.enabled and (risky or policy.guards == "all")
+
+
+def admit(breaker: Breaker, key: str, action: Action, in_scope: int, policy: BreakerPolicy) -> Breaker:
+    """The breaker after asking to act on `key`; `has_admitted` gives the answer. Asking twice changes nothing."""
+    now = action.at
+    if breaker.tripped_at or breaker.has_admitted(key, action.what, policy, now):
+        return breaker
+    limit = breaker_limit(policy, in_scope)
+    actions = breaker.counted(policy, now)
+    # The limit follows the fleet, so it may have sunk to the count without any action reaching it.
+    if len(actions.keys() - {key}) < limit:
+        actions[key] = action
+    breaker = Breaker(actions)
+    return replace(breaker, tripped_at=now, limit=limit) if len(actions) >= limit else breaker

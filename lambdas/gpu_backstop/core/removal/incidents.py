@@ -1,0 +1,116 @@
+"""The one incident a cluster can have, and the execution that holds it. Every change can be applied twice."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.policy import ALARM_LEAD, Policy
+from gpu_backstop.core.removal.eligibility import overdue_at
+
+# Step Functions ends an execution at 25,000 history events. One step with its retries and mail makes fewer than 49.
+MAX_STEPS = 500
+HAND_OVER_AFTER = timedelta(days=1)
+# The backlog shares one 400 KB item. Nodes beyond it wait for the next round, as EC2's rate limit would make them.
+MAX_BACKLOG = 10_000
+_PROBE_PERIOD = timedelta(minutes=1)
+
+
+class Phase(StrEnum):
+    WAITING = "waiting"  # for the round at `due_at`
+    MAILING = "mailing"
+    SLICING = "slicing"  # mailed, and working through the backlog
+    CLOSING = "closing"
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    holder: str | None = None  # an execution's ARN
+    claimed_at: datetime | None = None
+    steps: int = 0  # by this holder
+    opened_at: datetime | None = None  # the first round's mark; None until a round has found something overdue
+    due_at: datetime | None = None
+    phase: Phase = Phase.WAITING
+    mails: int = 0
+    backlog: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str | None:
+        return f"{self.opened_at:%Y%m%d-%H%M}" if self.opened_at else None
+
+    def next_mark(self, policy: Policy, now: datetime) -> datetime:
+        """Counted from the first round, so rounds do not drift."""
+        first = self.opened_at or now
+        return first + policy.repeat_every * (max(now - first, timedelta()) // policy.repeat_every + 1)
+
+
+def first_due(records: Iterable[Record], last_seen: datetime | None, policy: Policy, now: datetime) -> datetime | None:
+    """When a first round should run. None if the last probe saw nothing close to overdue, whatever the alarm says."""
+    due = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=None)
+    if due is None or last_seen is None or due - last_seen > ALARM_LEAD + _PROBE_PERIOD:
+        return None
+    return max(due, now)
+
+
+def claim(incident: Incident, execution: str, due: datetime | None, now: datetime) -> Incident:
+    if incident.holder is not None:
+        return incident
+    if incident.opened_at is None:
+        return Incident(holder=execution, claimed_at=now, due_at=due) if due else incident
+    # Whether the last holder's mail went out is unknown, so its round is run again.
+    phase = Phase.SLICING if incident.phase is Phase.SLICING else Phase.WAITING
+    return replace(incident, holder=execution, claimed_at=now, steps=0, phase=phase)
+
+
+def catch_up(incident: Incident, policy: Policy, now: datetime) -> Incident:
+    """A machine climbs one rung a round, so a round that is run again and again must not outstay its mark."""
+    latest = incident.next_mark(policy, now) - policy.repeat_every
+    if incident.opened_at is None or incident.due_at is None or incident.due_at >= latest:
+        return incident
+    return replace(incident, phase=Phase.WAITING, backlog=(), due_at=latest)
+
+
+def release(incident: Incident) -> Incident:
+    return replace(incident, holder=None) if incident.opened_at else Incident()
+
+
+def open_(incident: Incident) -> Incident:
+    return replace(incident, opened_at=incident.opened_at or incident.due_at)
+
+
+def await_mail(incident: Incident, backlog: Iterable[str], *, closing: bool) -> Incident:
+    return replace(incident, phase=Phase.CLOSING if closing else Phase.MAILING, backlog=tuple(backlog)[:MAX_BACKLOG])
+
+
+def mailed(incident: Incident, policy: Policy, now: datetime) -> Incident:
+    if incident.phase is Phase.CLOSING:
+        return Incident()
+    if incident.phase is Phase.MAILING:
+        return sliced(replace(incident, mails=incident.mails + 1), incident.backlog, policy, now)
+    return incident
+
+
+def sliced(incident: Incident, backlog: Iterable[str], policy: Policy, now: datetime) -> Incident:
+    """Go on with the backlog until it is empty or the next round is due."""
+    backlog = tuple(backlog)
+    following = incident.next_mark(policy, incident.due_at or now)
+    if backlog and now < following:
+        return replace(incident, phase=Phase.SLICING, backlog=backlog)
+    # A round that began late does not make up for the marks that it missed; one that only ran long skips none.
+    overran = incident.phase is Phase.SLICING and now >= following
+    due_at = following if overran else incident.next_mark(policy, max(now, incident.due_at or now))
+    return replace(incident, phase=Phase.WAITING, backlog=(), due_at=due_at)
+
+
+def crashed(incident: Incident, policy: Policy, now: datetime) -> Incident:
+    """The fallback mail has gone out, so there is an incident now, and it is owed a closing mail."""
+    if incident.phase is Phase.WAITING and incident.due_at and incident.due_at > now:
+        return open_(incident)  # the round that is due was not the step that crashed
+    return sliced(replace(open_(incident), mails=incident.mails + 1), (), policy, now)
+
+
+def is_spent(incident: Incident, now: datetime) -> bool:
+    """The holder should make way for a successor."""
+    aged = incident.claimed_at is not None and now - incident.claimed_at >= HAND_OVER_AFTER
+    return aged or incident.steps >= MAX_STEPS

@@ -1,0 +1,58 @@
+"""What goes into a receipt, and what is kept out of it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from gpu_backstop.core.durations import say_duration
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.policy import Policy
+
+RECEIPT_VERSION = 1
+CONSOLE_TAIL = 16_384  # characters
+_MOST_WORKLOADS = 50
+# `kubectl apply` keeps a copy of the whole object here, and we cannot vouch for what that held.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+Json = Mapping[str, Any]
+
+
+def without_bulk(manifest: Json) -> Json:
+    metadata = {key: value for key, value in manifest.get("metadata", {}).items() if key != "managedFields"}
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+    status = {key: value for key, value in (manifest.get("status") or {}).items() if key != "images"}
+    return {**manifest, "metadata": metadata, "status": status}
+
+
+def pod_entry(metadata: Json) -> Json:
+    """Names and owners only. Labels and annotations can hold a pod's secrets as well as its spec can."""
+    owners = [{"kind": owner.get("kind"), "name": owner.get("name")} for owner in metadata.get("ownerReferences") or ()]
+    workload = str(owners[0]["name"] if owners else metadata.get("name"))
+    if template := (metadata.get("labels") or {}).get("pod-template-hash"):
+        workload = workload.removesuffix(f"-{template}")
+    return {
+        "namespace": metadata.get("namespace"),
+        "name": metadata.get("name"),
+        "owners": owners,
+        "workload": workload,
+    }
+
+
+def workloads(pods: Iterable[Json]) -> tuple[str, ...]:
+    """Without the pods that every node has."""
+    own = (pod for pod in pods if not any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["owners"]))
+    return tuple(f"{pod['namespace']}/{pod['workload']}"[:120] for pod in own)[:_MOST_WORKLOADS]
+
+
+def event_entry(event: Json) -> Json:
+    keys = ("type", "reason", "message", "count", "firstTimestamp", "lastTimestamp", "eventTime", "source")
+    return {key: event[key] for key in keys if event.get(key) is not None}
+
+
+def why_removed(record: Record, policy: Policy, now: datetime) -> str:
+    failed_for = record.failed_for(now)
+    state = f"{record.finding} for {say_duration(failed_for)}"
+    if failed_for >= policy.alert_after:
+        return f"{state}, which reaches alert_after ({say_duration(policy.alert_after)})"
+    return f"{state} in an open incident, which reaches settle ({say_duration(policy.settle)})"

@@ -1,0 +1,50 @@
+"""The event that each round puts on the bus. Programs read it, so keys are only ever added."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.mail.message import Mail
+from gpu_backstop.core.removal.steps import Outcome, Step
+
+_MOST_NODES = 100
+
+
+def bulletin(
+    books: Books, mail: Mail, outcomes: Mapping[str, Outcome] | None, prices: PriceBook, now: datetime
+) -> dict[str, object]:
+    """`outcomes` is None for a round that could not see."""
+    failed = prices.dearest_first(record for record in books.records.values() if record.fault)
+    bill = prices.bill_for(failed, now)
+
+    def entry(record: Record) -> dict[str, object]:
+        step = outcomes[record.key].step if outcomes and record.key in outcomes else Step()
+        return {
+            "name": record.identity.name,
+            "instance_id": record.identity.instance_id,
+            "instance_type": record.identity.instance_type,
+            "pool": record.identity.pool,
+            "finding": record.finding,
+            "failed_minutes": record.failed_for(now) // timedelta(minutes=1),
+            "action": None if step.halt else step.rung,
+            "held_up_by": step.halt,
+        }
+
+    return {
+        "version": 1,
+        "cluster": prices.policy.cluster,
+        "incident": books.incident.id,
+        "round": books.incident.mails + 1,
+        "kind": mail.kind,
+        "action_needed": mail.action_needed,
+        "subject": mail.subject,
+        "blind": outcomes is None,
+        "dry_run": prices.policy.dry_run,
+        "failed_nodes": len(failed),
+        "usd_per_hour": round(bill.usd_per_hour, 2),
+        "idle_usd_per_hour": round(bill.idle_usd_per_hour, 2),
+        "unpriced_nodes": len(bill.unpriced),
+        "nodes": [entry(record) for record in failed[:_MOST_NODES]],
+    }

@@ -1,0 +1,78 @@
+"""Counts, lists and dollars in words."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from gpu_backstop.core.costs.pricing import Bill
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.policy import Policy
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def nodes(number: int, policy: Policy) -> str:
+    return count(number, "GPU node" if policy.scope == "gpu" else "node")
+
+
+def them(number: int) -> str:
+    return "it" if number == 1 else "them"
+
+
+def some(items: Sequence[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def names(records: Sequence[Record]) -> str:
+    return some([record.identity.name for record in records])
+
+
+def tallied(items: Iterable[str], most: int = 5) -> str:
+    """`serve/llm (3), train/bert (1)`, the commonest first."""
+    return some([f"{item} ({number})" for item, number in Counter(items).most_common()], most)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Groups in the order of their first item."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.0f}" if usd >= 9.995 else f"${usd:.2f}"
+
+
+def hourly(bill: Bill) -> str:
+    """For a subject: `, $165/h`, or nothing when nothing bills."""
+    if not bill.bases:
+        return ", price unknown" if bill.unpriced else ""
+    usd = dollars(bill.usd_per_hour + bill.idle_usd_per_hour)
+    return f", {'over ' if bill.unpriced else ''}{usd}/h{'' if bill.usd_per_hour else ' idle'}"
+
+
+def cost_lines(bill: Bill) -> list[str]:
+    basis = estimate(bill)
+    lines = []
+    if bill.usd_per_hour:
+        lines.append(f"{dollars(bill.usd_per_hour)}/h, {dollars(bill.usd_so_far)} so far {basis}.")
+    if bill.idle_usd_per_hour:
+        lines.append(
+            f"{dollars(bill.idle_usd_per_hour)}/h of reserved capacity is idle, {dollars(bill.idle_usd_so_far)} so far "
+            f"{basis}. The reservation bills either way."
+        )
+    return [*lines, *unpriced_lines(bill)]
+
+
+def estimate(bill: Bill) -> str:
+    return f"(estimate: {', '.join(sorted(bill.bases))})"
+
+
+def unpriced_lines(bill: Bill) -> list[str]:
+    return [f"Price unknown, and not counted: {tallied(bill.unpriced)}."] if bill.unpriced else []

@@ -1,0 +1,146 @@
+"""Keeping a machine's evidence before it is lost. Nothing here can stop an action, or delay it by over 20 seconds."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from gpu_backstop.adapters.aws import explain
+from gpu_backstop.adapters.bucket import receipt_key
+from gpu_backstop.adapters.cluster import event_time
+from gpu_backstop.backstop import Backstop, logger
+from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.health.console_log import console_clues
+from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.rbac import Resource
+from gpu_backstop.core.removal import receipts
+from gpu_backstop.core.removal.steps import Traces
+
+COLLECT_SECONDS = 12.0
+STORE_SECONDS = 6.0
+_SLOW_SECONDS = 3.0
+_MOST_EVENTS = 50
+
+Sources = Mapping[str, Callable[[], Any]]
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: str  # a rung, or "quarantine"
+    reason: str
+    at: datetime  # the same on a retry, so that it overwrites its receipt
+    incident: str | None = None
+
+
+class Clerk:
+    """Serves one invocation. A source that fails slowly is not asked again, or its delay would add up over a fleet."""
+
+    def __init__(self, backstop: Backstop) -> None:
+        self._backstop = backstop
+        self._threads = ThreadPoolExecutor(max_workers=128)
+        self._given_up: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def file(self, machine: Machine, record: Record, decision: Decision) -> Traces:
+        """Collect the receipt and, unless this is a dry run, store it."""
+        found, missing = self._gather(self._sources(machine, record), COLLECT_SECONDS)
+        log = found.pop("console", "")
+        workloads, clues = receipts.workloads(found.get("pods", ())), console_clues(log)
+        if self._backstop.policy.dry_run:
+            return Traces(workloads, clues)
+        receipt = {
+            **self._header(record, decision),
+            **dict.fromkeys(missing),
+            **found,
+            "console": log[-receipts.CONSOLE_TAIL :] or None,
+            "clues": clues,
+            "missing": missing,
+        }
+        key = receipt_key(record.identity.name, record.key, decision.action, decision.at)
+        _, failed = self._gather({"bucket": lambda: self._backstop.bucket.put(key, receipt)}, STORE_SECONDS)
+        if failed:
+            logger.warning("receipt not stored", machine=record.key, why=failed["bucket"])
+            return Traces(workloads, clues, receipt_error=failed["bucket"])
+        return Traces(workloads, clues, receipt=key)
+
+    def _header(self, record: Record, decision: Decision) -> dict[str, object]:
+        site, now = self._backstop.site, self._backstop.now()
+        return {
+            "version": receipts.RECEIPT_VERSION,
+            "cluster": site.cluster,
+            "account": site.account,
+            "region": site.region,
+            "collected_at": now,
+            "identity": record.identity,
+            "decision": {"action": decision.action, "reason": decision.reason, "incident": decision.incident},
+            "fault": record.fault,
+            "clock": {
+                "failed_seconds": int(record.failed_for(now).total_seconds()),
+                "failing_since": record.clock.since if record.clock else None,
+            },
+        }
+
+    def _sources(self, machine: Machine, record: Record) -> Sources:
+        cluster, instances, name = self._backstop.cluster, self._backstop.instances, record.identity.name
+
+        def manifest(resource: Resource, name: str | None) -> receipts.Json:
+            return receipts.without_bulk(cluster.manifest(resource, _present(name, "it has none")))
+
+        def name_on_node() -> str:
+            """Without a Node of its own, what is filed under its name may be another machine's."""
+            return _present(machine.node, "it has no Node").name
+
+        def events() -> list[receipts.Json]:
+            recent = sorted(cluster.events_about(name), key=event_time)[-_MOST_EVENTS:]
+            return [receipts.event_entry(event) for event in recent]
+
+        return {
+            "node": lambda: manifest(Resource.NODES, name_on_node()),
+            "nodeclaim": lambda: manifest(Resource.NODECLAIMS, machine.claim.name if machine.claim else None),
+            "events": events,
+            "pods": lambda: [receipts.pod_entry(pod) for pod in cluster.pods_on(name_on_node())],
+            "instance": lambda: _present(machine.instance, "EC2 could not be read"),
+            "status_checks": lambda: instances.status_checks(record.key),
+            "console": lambda: instances.console_log(record.key),
+        }
+
+    def _gather(self, sources: Sources, seconds: float) -> tuple[dict[str, Any], dict[str, str]]:
+        """What each source gave in time, and why the others gave nothing."""
+        missing = {name: why for name in sources if (why := self._given_up.get(name))}
+        asked = {
+            name: self._threads.submit(self._ask, name, ask) for name, ask in sources.items() if name not in missing
+        }
+        answered, _ = wait(asked.values(), timeout=seconds)
+        found = {}
+        for name, future in asked.items():
+            if future not in answered:
+                missing[name] = f"no answer in {seconds:g} s"
+                self._given_up[name] = f"not asked: it gave {missing[name]} for an earlier node"
+            elif isinstance(error := future.exception(), Exception):
+                missing[name] = explain(error)
+            else:
+                found[name] = future.result()
+        return found, missing
+
+    def _ask(self, name: str, ask: Callable[[], Any]) -> Any:
+        began = time.monotonic()
+        try:
+            return ask()
+        except Exception as error:
+            if time.monotonic() - began >= _SLOW_SECONDS:
+                self._given_up[name] = f"not asked: it failed slowly for an earlier node ({explain(error)})"
+            raise
+
+
+def _present(value: _Value | None, otherwise: str) -> _Value:
+    if value is None:
+        raise LookupError(otherwise)
+    return value

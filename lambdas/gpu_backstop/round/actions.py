@@ -1,0 +1,72 @@
+"""The only code that removes anything. Each rung acts on objects exactly as they were just read, or not at all."""
+
+from datetime import datetime
+
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict
+from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Claim, Machine
+from gpu_backstop.core.health.holds import holds_on_instance, holds_on_object
+from gpu_backstop.core.removal.steps import Rung, is_leftover
+from gpu_backstop.core.times import write_time
+
+
+def take_rung(backstop: Backstop, rung: Rung, machine: Machine, name: str, drain_until: datetime) -> None:
+    """Raises Conflict if the machine has changed since it was read. Taking a rung twice does no more than once."""
+    if rung is Rung.TERMINATE:
+        _require_same_node(backstop, machine, name)
+        backstop.instances.terminate(machine.key)
+    elif rung is Rung.DELETE_CLAIM and machine.claim:
+        _delete_claim(backstop, machine, machine.claim, name, drain_until)
+    elif rung is Rung.CORDON and machine.node and not machine.node.cordoned:
+        backstop.cluster.cordon(machine.node, "removal")
+
+
+def delete_leftover(backstop: Backstop, machine: Machine) -> None:
+    """Delete the Node of an instance that is gone. A finalizer may keep it; that is its owner's business."""
+    node = backstop.cluster.node(machine.node.name) if machine.node else None
+    if node is None or node.key != machine.key or not is_leftover(Machine(machine.key, node, None, machine.instance)):
+        return
+    holds = [
+        *holds_on_object(node.labels, node.annotations, backstop.policy.exclude),
+        *holds_on_instance(machine.instance.tags if machine.instance else {}),
+    ]
+    if not any(hold.is_active(backstop.now()) for hold in holds):
+        backstop.cluster.delete_node(node)
+
+
+def unstamp(backstop: Backstop, claim: Claim, drain_until: datetime) -> None:
+    """Left on a node that lives on, our timestamp would make some later, ordinary deletion skip its drain."""
+    if claim.deleting_since is None and claim.terminate_at and claim.terminate_at <= drain_until:
+        backstop.cluster.set_termination_time(claim, None)
+
+
+def _delete_claim(backstop: Backstop, machine: Machine, claim: Claim, name: str, drain_until: datetime) -> None:
+    """As Karpenter's own repair does it. Without the timestamp, one protected pod holds up the drain for ever."""
+    ours = write_time(drain_until)
+    try:
+        stamped = claim if _bears(claim, ours) else backstop.cluster.set_termination_time(claim, ours)
+        if stamped.deleting_since is None:
+            _require_same_node(backstop, machine, name)
+            backstop.cluster.delete_claim(stamped)
+    except ClusterError:
+        # The answer may have been lost after the deletion took effect.
+        after = backstop.cluster.claim(claim.name)
+        if after and after.uid == claim.uid:
+            if after.deleting_since and _bears(after, ours):
+                return
+            unstamp(backstop, after, drain_until)
+        raise
+
+
+def _bears(claim: Claim, timestamp: str) -> bool:
+    return claim.annotations.get(TERMINATION_TIMESTAMP) == timestamp
+
+
+def _require_same_node(backstop: Backstop, machine: Machine, name: str) -> None:
+    """It is the Node that recovers, and neither EC2 nor a NodeClaim can be given a precondition on it."""
+    node, read = backstop.cluster.node(name), machine.node
+    if node and node.key != machine.key and read is None:
+        return
+    if (node and (node.uid, node.version)) != (read and (read.uid, read.version)):
+        raise Conflict(Cause.API_ERROR, "the Node changed after it was read")

@@ -1,0 +1,1 @@
+"""From flags and files to a deployed backstop, its cluster and its nodes."""

@@ -1,0 +1,1 @@
+"""What the backstop would make of a cluster, with nothing deployed."""

@@ -1,0 +1,150 @@
+"""The only way out of quarantine.
+
+The order matters. The receipt comes first, so no readmission goes unrecorded. The ledger's item goes next, since the
+probe cordons again while it stands. The cordon goes last: if a run dies before that, it marks the job as unfinished.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpu_backstop.adapters.bucket import receipt_key
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict
+from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.fleet.model import CORDONED_FOR, Node
+from gpu_backstop.core.health.findings import faults_of
+from gpu_backstop.core.health.records import Identity, Quarantine
+from gpu_backstop.core.rbac import Resource, Right
+from gpu_backstop.core.removal.receipts import RECEIPT_VERSION
+from gpu_backstop_cli.connect.lookup import find_node
+from gpu_backstop_cli.exits import Refused, Unable
+from gpu_backstop_cli.failures import in_a_line
+from gpu_backstop_cli.readmit import dcgm
+
+_GPU_COUNT_LABELS = ("karpenter.k8s.aws/instance-gpu-count", "eks.amazonaws.com/instance-gpu-count")
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Plea:
+    by: str
+    report: dcgm.Report | None
+    required: Sequence[str]
+    forced: bool
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Readmission:
+    node: str
+    machine: str
+    receipt: str
+    forced: bool
+    objections: Sequence[str]  # those that --force overrode
+    faults: Sequence[str]  # those that the node still shows
+    cordoned: bool  # still, by someone else
+
+
+def readmit(backstop: Backstop, name: str, plea: Plea) -> Readmission:
+    node = find_node(backstop, name)
+    if node is None:
+        raise Refused(f"The cluster {backstop.site.cluster} has no Node for {name}, so none can be readmitted.")
+    quarantine = _quarantine_of(backstop, node)
+    faults = _faults(backstop, node)
+    objections = [*faults, *_doubts(plea, node)]
+    if objections and not plea.forced:
+        raise Refused("\n".join([f"{node.name} stays in quarantine:", *(f"- {line}" for line in objections)]))
+    if _has_our_cordon(node):
+        backstop.cluster.try_right(Right("patch", Resource.NODES, "Lift the cordon."))
+    receipt = _record(backstop, node, quarantine, plea, objections)
+    backstop.ledger.drop_quarantine(node.key)
+    try:
+        cordoned = _lift_cordon(backstop, node, plea)
+    except Refused:
+        if quarantine:
+            backstop.ledger.save_quarantine(quarantine)
+        raise
+    except ClusterError as error:
+        unfinished = f"{node.name} is out of quarantine but may still be cordoned; run the command again."
+        raise Unable(f"{unfinished} {in_a_line(error)}") from None
+    return Readmission(node.name, node.key, receipt, plea.forced, objections, faults, cordoned)
+
+
+def physical_gpus(node: Node) -> int | None:
+    """None if the Node does not tell. Under time-slicing or MIG its capacity counts shares, not GPUs."""
+    for label in _GPU_COUNT_LABELS:
+        if (text := node.labels.get(label, "")).isdecimal():
+            return int(text) or None
+    is_shared = node.labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+    is_split = "-MIG-" in node.labels.get("nvidia.com/gpu.product", "")
+    gpus = node.accelerators.get("nvidia.com/gpu")
+    return (gpus.capacity or None) if gpus and not (is_shared or is_split) else None
+
+
+def _quarantine_of(backstop: Backstop, node: Node) -> Quarantine | None:
+    """None: an earlier run dropped it, and died before it lifted the cordon."""
+    quarantines = backstop.ledger.read().quarantines
+    if node.key in quarantines:
+        return quarantines[node.key]
+    if _has_our_cordon(node):
+        return None
+    if other := next((key for key, found in quarantines.items() if found.identity.name == node.name), None):
+        raise Refused(f"{node.name} is now {node.key}. The quarantine is of another instance by that name, {other}.")
+    raise Refused(f"{node.name} is not in quarantine." + (" Its cordon is not ours to lift." if node.cordoned else ""))
+
+
+def _faults(backstop: Backstop, node: Node) -> list[str]:
+    claim = backstop.cluster.claim(node.claim_name) if node.claim_name else None
+    return [f"it is {fault.finding} now: {fault.evidence}" for fault in faults_of(node, claim)]
+
+
+def _doubts(plea: Plea, node: Node) -> Sequence[str]:
+    if plea.report is None:
+        return ["no DCGM report was given"]
+    return dcgm.judge(plea.report, plea.required, gpus=physical_gpus(node)).reasons
+
+
+def _has_our_cordon(node: Node) -> bool:
+    return node.annotations.get(CORDONED_FOR) == "quarantine"
+
+
+def _record(backstop: Backstop, node: Node, quarantine: Quarantine | None, plea: Plea, objections: list[str]) -> str:
+    site, now = backstop.site, backstop.now()
+    key = receipt_key(node.name, node.key, "readmit", now)
+    receipt = {
+        "version": RECEIPT_VERSION,
+        "cluster": site.cluster,
+        "account": site.account,
+        "region": site.region,
+        "collected_at": now,
+        "identity": quarantine.identity if quarantine else Identity(node.key, node.name, node.instance_id),
+        "decision": {
+            "action": "readmit",
+            "reason": plea.reason or "the required DCGM tests passed, and the node shows no fault",
+            "by": plea.by,
+            "forced": plea.forced,
+            "objections": objections,
+        },
+        "quarantine": quarantine
+        and {"at": quarantine.at, "evidence": quarantine.evidence, "receipt": quarantine.receipt},
+        "dcgm": plea.report and {**dcgm.summarize(plea.report), "required": plea.required},
+        "conditions": node.conditions,
+    }
+    backstop.bucket.put(key, receipt)
+    return key
+
+
+def _lift_cordon(backstop: Backstop, node: Node, plea: Plea) -> bool:
+    """Whether a cordon remains. A Node that changed since it was judged is judged again."""
+    for _ in range(_ATTEMPTS):
+        if not _has_our_cordon(node):
+            return node.cordoned
+        try:
+            backstop.cluster.uncordon(node)
+        except Conflict:
+            again = backstop.cluster.node(node.name)
+        else:
+            return False
+        if again is None or again.key != node.key or (_faults(backstop, again) and not plea.forced):
+            raise Refused(f"{node.name} stays in quarantine: it failed or was replaced just now.")
+        node = again
+    raise Refused(f"{node.name} stays in quarantine: its Node kept changing. Run the command again.")

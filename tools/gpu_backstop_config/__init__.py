@@ -1,0 +1,1 @@
+"""Settings, what follows from them, and the reading of every file that people type or save."""

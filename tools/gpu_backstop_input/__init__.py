@@ -1,1 +1,0 @@
-"""Files that people type or save: read once, here, however they were saved."""
