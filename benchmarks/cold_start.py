@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.results import Result, under
 from gpu_backstop_cdk import bundle
 from gpu_backstop_drill.seal import environment
-from tests.apiserver import programs
+from testing.kube_apiserver import programs
 
 REPEATS = 7
 _PYTHON = f"python {bundle.LAMBDA.python}.* *_cp{bundle.LAMBDA.python.replace('.', '')}"  # not the free-threaded build

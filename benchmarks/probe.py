@@ -25,9 +25,9 @@ from gpu_backstop_drill.cluster.access import Authenticator
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM
 from gpu_backstop_drill.cluster.server import Endpoint
 from gpu_backstop_drill.fleet.manifests import condition
-from tests.apiserver import programs
-from tests.apiserver.admin import NODES
-from tests.apiserver.server import running
+from testing.kube_apiserver import programs
+from testing.kube_apiserver.admin import NODES
+from testing.kube_apiserver.server import running
 
 FLEET = 5_000
 FAILED = 5

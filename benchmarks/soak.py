@@ -1,4 +1,4 @@
-"""Play random histories against the oracle of tests/hunt: `python -m benchmarks.soak`."""
+"""Play random histories against the oracle of testing/hunt: `python -m benchmarks.soak`."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tests.hunt.histories import play
+from testing.hunt.histories import play
 
 _BATCH = 250
 _FAILURES_SHOWN = 5

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM
-from tests.cli.deployed import XID_79
-from tests.drill.worlds import SILENT, scenario, world_of
+from tests.tools.cli.deployed import XID_79
+from tests.tools.drill.worlds import SILENT, scenario, world_of
 
 UPGRADE_MINUTE = 50
 _STACK_SUFFIX = re.compile(r"drill\d+")

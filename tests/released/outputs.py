@@ -3,14 +3,14 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 from gpu_backstop_drill import observations
-from tests.cli.deployed import XID_79, deployed, report
-from tests.cli.surroundings import furnish
-from tests.faults.dcgm_reports import dcgm4
+from tests.paths import ROOT
+from tests.tools.cli.deployed import XID_79, deployed, report
+from tests.tools.cli.readmit.dcgm_reports import dcgm4
+from tests.tools.cli.surroundings import furnish
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 _STACK_SUFFIX = re.compile(r"drill\d+")
 
 

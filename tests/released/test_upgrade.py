@@ -6,9 +6,9 @@ import pytest
 
 from gpu_backstop_drill import observations
 from gpu_backstop_drill.clock import Turn, moment_of
-from tests.cli.deployed import report
-from tests.drill.worlds import world_of
 from tests.released.mid_incident import UPGRADE_MINUTE, outage, restore
+from tests.tools.cli.deployed import report
+from tests.tools.drill.worlds import world_of
 
 CAPTURES = sorted(Path(__file__).parent.glob("*/mid-incident.json"))
 

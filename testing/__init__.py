@@ -1,0 +1,1 @@
+"""Servers and models that both the tests and the benchmarks use."""

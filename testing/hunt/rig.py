@@ -1,0 +1,295 @@
+"""The real probe, holder and round, under the deployed state machine, in an in-memory world that can break any call."""
+
+import logging
+import re
+import threading
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from types import SimpleNamespace
+from unittest import mock
+
+from botocore.exceptions import ReadTimeoutError
+
+from gpu_backstop import receipt_writer
+from gpu_backstop.adapters.aws import AWS_ERRORS
+from gpu_backstop.adapters.bucket import Bucket
+from gpu_backstop.adapters.bus import Bus
+from gpu_backstop.adapters.cluster import Cluster
+from gpu_backstop.adapters.ec2 import Instances
+from gpu_backstop.adapters.executions import Executions
+from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
+from gpu_backstop.adapters.ledger import Ledger
+from gpu_backstop.adapters.topic import Topic
+from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.removal.brakes import Pause, Reset
+from gpu_backstop.core.site import Site
+from gpu_backstop.probe.run import Probe
+from gpu_backstop.resource_names import Metric
+from gpu_backstop.round import remover
+from gpu_backstop.round.execution import Holder
+from gpu_backstop.round.run import run_round
+from testing.hunt import services
+from testing.hunt.fleet import MINUTE, moment, written
+from testing.hunt.oracle import Rules
+from testing.hunt.states import Execution, TaskFailed
+from testing.hunt.world import World
+
+# `timeout` and `death` strike after the call has taken effect, the others before.
+FAULTS = ("error", "throttle", "timeout", "death", "hang")
+CALLERS = ("round", "round", "round", "probe", "claim", "mailed", "state-machine")
+
+_ROUND_TIMEOUT = 300
+_ALARM_DELAY = 50
+
+
+class Died(BaseException):
+    """The process is gone. Nothing that it goes on to call gets through."""
+
+
+@dataclass(frozen=True)
+class Call:
+    caller: str  # probe, state-machine, or the round function's step
+    service: str
+    operation: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Mail:
+    minute: float
+    kind: str
+    subject: str
+    body: str
+
+
+@dataclass
+class _Invocation:
+    caller: str
+    troubled: set[str] = field(default_factory=set)
+    fate: str | None = None
+
+
+class Inline(Executor):
+    """Runs its tasks at once and in order, so that a history can be played again."""
+
+    def __init__(self, *_, **__):
+        pass
+
+    def submit(self, task, /, *arguments):
+        future = Future()
+        try:
+            future.set_result(task(*arguments))
+        except (Exception, Died) as error:  # noqa: BLE001
+            future.set_exception(error)
+        return future
+
+
+@contextmanager
+def quiet_and_inline():
+    logging.disable()
+    try:
+        with (
+            mock.patch.object(remover, "ThreadPoolExecutor", Inline),
+            mock.patch.object(receipt_writer, "ThreadPoolExecutor", Inline),
+        ):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+class Rig(World):
+    SERVICES = ("kubernetes", "ec2", "probe", "dynamodb", "sns", "s3", "stepfunctions")
+
+    def __init__(self, rules=None, kinds=("karpenter",)):
+        super().__init__(rules or Rules(), kinds)
+        self.mails, self.executions = [], {}
+        self.hook = lambda call: None  # runs before each call, and may return one of FAULTS for it
+        self.after_receipt = lambda server: None
+        self.table, self.s3, self._sns = services.Table(self), services.S3(self), services.Sns(self)
+        clients = [self.s3, self._sns, services.Ec2(self), services.Events(self), services.StepFunctions(self)]
+        by_name = {client.name: client for client in clients}
+        aws = SimpleNamespace(client=lambda service, *_: by_name[service])
+        self.backstop = Backstop(
+            policy=self.policy,
+            site=Site("prod", "111122223333", "us-east-1", "ledger", "receipts"),
+            cluster=Cluster(services.Kube(self)),
+            instances=Instances(aws, "prod"),
+            ledger=Ledger(self.table),
+            topic=Topic(aws, "topic"),
+            bucket=Bucket(aws, "receipts"),
+            bus=Bus(aws),
+            prices=services.NoPrices(),
+            now=lambda: moment(self.now),
+        )
+        self._state_machine = Executions(aws, "machine")
+        self._invocation = None  # None: an operator, whose calls always work
+        self._atomic = threading.RLock()
+        self._broken = None
+        self._alarming, self._breached = False, -3 * MINUTE
+
+    # What an operator, or chance, can do
+
+    def set_pause(self, until):
+        with self._as(None):
+            self.backstop.ledger.set_pause(Pause(written(until)))
+
+    def reset_breaker(self):
+        if trip := self.books().breaker.trip:
+            self.backstop.ledger.reset_breaker(Reset(trip, "oncall", written(self.now)))
+            self.oracle.breaker_was_reset()
+
+    def sound_alarm(self, after=0):
+        def deliver():
+            self.start_execution(f"alarm-{len(self.executions)}")
+            yield from ()
+
+        self.spawn(deliver(), after)
+
+    def abort_executions(self):
+        for execution in self.running():
+            execution.status = "ABORTED"
+            self.oracle.trouble()
+
+    def sabotage(self, caller, calls, fault):
+        """Break the call that `caller` makes after so many more."""
+        others, countdown = self.hook, count(calls, -1)
+        self.hook = lambda call: (fault if call.caller == caller and next(countdown) == 0 else None) or others(call)
+
+    def surprise(self, fate):
+        """It befalls the next server that gets a receipt: after the opening read, and before the fresh one."""
+
+        def befall(server):
+            self.after_receipt = lambda server: None
+            if self._invocation.caller == "probe":
+                self._invocation.troubled.add("surprise")  # so that it does not count as a sighting
+            if fate == "pause":
+                self.pause(10 * MINUTE)
+            else:
+                getattr(self.fleet, fate)(server)
+
+        self.after_receipt = befall
+
+    def probe(self):
+        metrics = {}
+        with self._as("probe") as invocation:
+            try:
+                Probe(self.backstop, self._state_machine, metrics.__setitem__).run()
+            except (Died, *AWS_ERRORS):
+                assert invocation.troubled
+        if invocation.troubled or Metric.HEARTBEAT not in metrics:
+            self.oracle.trouble()
+        else:
+            self.oracle.sighted()
+        if not invocation.fate and metrics.get(Metric.LONGEST_FAILURE, 0) >= self.oracle.rules.alert_after - 2 * MINUTE:
+            self._breached = self.now
+        was_alarming, self._alarming = self._alarming, self.now - self._breached < 3 * MINUTE
+        if self._alarming and not was_alarming:
+            self.sound_alarm(_ALARM_DELAY)
+
+    def invoke(self, payload):
+        """As `handlers.round` does."""
+        step, holder = payload["step"], Holder(self.backstop, payload["execution"])
+        if step == "round":
+            self.oracle.round_begins()
+        with self._as(step) as invocation:
+            try:
+                answer = run_round(self.backstop, holder) if step == "round" else getattr(holder, step)()
+            except (Died, *AWS_ERRORS):
+                assert invocation.troubled
+                answer = None
+        if invocation.fate == "hang":
+            self.oracle.trouble(_ROUND_TIMEOUT)
+            raise TaskFailed("Sandbox.Timedout", _ROUND_TIMEOUT)
+        if invocation.fate or answer is None:
+            raise TaskFailed("Runtime.ExitError" if invocation.fate else "ClientError")
+        return answer
+
+    # What a test looks at
+
+    def books(self):
+        with self._as(None):
+            return self.backstop.ledger.read()
+
+    def running(self):
+        return [execution for execution in self.executions.values() if execution.status == "RUNNING"]
+
+    def deeds(self):
+        """(minute, act, node) for every act but the timestamp that goes before a deletion."""
+        return [(int(at // MINUTE), act, server.name) for at, act, server in self.oracle.acts if act != "stamp"]
+
+    def round_mails(self):
+        return [(int(mail.minute), mail.kind) for mail in self.mails if mail.kind in ("incident", "clear")]
+
+    # What the services call
+
+    def start_execution(self, name):
+        self.executions[name] = Execution(name, self.invoke, self._publish, self.oracle.rules.repeat_every)
+        self.spawn(self.executions[name].run())
+
+    def act(self, act, server):
+        self.oracle.act(act, server, ec2_failed="ec2" in self._invocation.troubled)
+
+    def deliver(self, kind, subject, body):
+        self.mails.append(Mail(self.now / MINUTE, kind, subject, body))
+        if kind in ("incident", "clear"):
+            incident = re.search(r"incident (\d{8}-\d{4}), mail", body)
+            named = [server for server in self.fleet.servers if server.id in body]
+            closing, all_clear = kind == "clear", "All clear" in subject
+            self.oracle.mail(incident and incident[1], closing=closing, all_clear=all_clear, named=named)
+
+    def call(self, service, operation, effect):
+        invocation = self._invocation
+        if invocation is None:
+            return effect()
+        if invocation.fate:
+            raise Died
+        fault = self.hook(Call(invocation.caller, service, operation, self.now))
+        fault = fault or ("error" if service in self.outages else None)
+        with self._atomic:
+            if fault is None:
+                return self._watching(effect)
+            invocation.troubled.add(service)
+            self.oracle.trouble()
+            if fault in ("timeout", "death"):
+                self._watching(effect)
+        if fault in ("death", "hang"):
+            invocation.fate = fault
+            raise Died
+        raise _error(service, fault)
+
+    def _watching(self, effect):
+        """The product catches whatever a call raises, so a broken promise is kept to be raised again."""
+        try:
+            return effect()
+        except AssertionError as broken:
+            self._broken = self._broken or broken
+            raise
+
+    def _publish(self, parameters):
+        with self._as("state-machine"):
+            try:
+                self._sns.publish(**parameters)
+            except (Died, *AWS_ERRORS):
+                raise TaskFailed("SNS.InternalErrorException") from None
+
+    @contextmanager
+    def _as(self, caller):
+        outer, self._invocation = self._invocation, caller and _Invocation(caller)
+        try:
+            yield self._invocation
+        finally:
+            self._invocation = outer
+            if self._broken:
+                raise self._broken
+
+
+def _error(service, fault):
+    if service == "kubernetes":
+        kind = Overloaded if fault == "throttle" else ClusterError
+        return kind(Cause.UNREACHABLE if fault == "timeout" else Cause.API_ERROR, fault)
+    if fault == "timeout":
+        return ReadTimeoutError(endpoint_url=service)
+    return services.refusal("ThrottlingException" if fault == "throttle" else "InternalError")

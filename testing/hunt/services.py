@@ -1,0 +1,241 @@
+"""In-memory stand-ins for `Kube`, `Table` and the boto3 clients. Each call goes through the rig, which may break it."""
+
+from fnmatch import fnmatch
+from functools import wraps
+from types import SimpleNamespace
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from gpu_backstop.adapters.kube_http import Conflict, NotFound
+from gpu_backstop.core.alerts.outages import Cause
+from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, written
+
+_EC2_FORGETS_AFTER = 60 * MINUTE
+
+
+def refusal(code, message=""):
+    return ClientError({"Error": {"Code": code, "Message": message}}, "Operation")
+
+
+def _outside(method):
+    @wraps(method)
+    def call(self, *arguments, **parameters):
+        return self.rig.call(self.name, method.__name__, lambda: method(self, *arguments, **parameters))
+
+    return call
+
+
+class _Service:
+    def __init__(self, rig):
+        self.rig = rig
+
+
+class Kube(_Service):
+    name = "kubernetes"
+
+    def items(self, path, **query):
+        kind, selector = path.rpartition("/")[2], query.get("fieldSelector")
+
+        def listing():
+            return [self._raw(kind, s) for s in self._having(kind) if selector in (None, f"metadata.name={s.name}")]
+
+        return self.rig.call(self.name, f"list {kind}", listing)
+
+    def request(self, method, path, *, body=None):
+        kind, name = path.split("/")[-2:]
+        return self.rig.call(self.name, f"{method.lower()} {kind}", lambda: self._serve(method, kind, name, body))
+
+    def _having(self, kind):
+        servers = self.rig.fleet.servers
+        return [s for s in servers if (kind == "nodes" and s.node) or (kind == "nodeclaims" and s.has_claim)]
+
+    def _raw(self, kind, server):
+        return msgspec.json.encode(server.as_node() if kind == "nodes" else server.as_claim())
+
+    def _serve(self, method, kind, name, body):
+        server = next((server for server in self._having(kind) if server.name == name), None)
+        if server is None:
+            raise NotFound(Cause.API_ERROR, "HTTP 404")
+        if method != "GET":
+            stored = (server.as_node() if kind == "nodes" else server.as_claim())["metadata"]
+            read = body.get("preconditions") or body["metadata"]
+            if (read["uid"], read["resourceVersion"]) != (stored["uid"], stored["resourceVersion"]):
+                raise Conflict(Cause.API_ERROR, "HTTP 409")
+            self._write(method, kind, server, read.get("annotations"))
+        return self._raw(kind, server)
+
+    def _write(self, method, kind, server, annotations):
+        rig = self.rig
+        match method, kind:
+            case "DELETE", "nodes":
+                rig.act("delete-node", server)
+                rig.fleet.loses_its_node(server)
+            case "DELETE", "nodeclaims":
+                assert server.claim_deleted is None, "deleted twice"
+                assert server.stamp, "deleted with no end to its drain"
+                rig.act("delete-claim", server)
+                rig.fleet.change(server, claim_deleted=rig.now)
+            case "PATCH", "nodes":
+                rig.act("quarantine" if annotations[CORDONED_FOR] == "quarantine" else "cordon", server)
+                rig.fleet.change(server, cordoned=annotations[CORDONED_FOR])
+            case "PATCH", "nodeclaims":
+                if annotations[STAMP]:
+                    rig.act("stamp", server)
+                rig.fleet.change(server, stamp=annotations[STAMP])
+
+
+class Table(_Service):
+    name = "dynamodb"
+
+    def __init__(self, rig):
+        super().__init__(rig)
+        self.stored = {}
+
+    @_outside
+    def scan(self):
+        return list(self.stored.values())
+
+    def get(self, key):
+        return self.rig.call(self.name, f"get {_label(key)}", lambda: self.stored.get(key))
+
+    def put(self, item):
+        self.rig.call(self.name, f"put {_label(_key(item))}", lambda: self._store(item))
+
+    def swap(self, item, revision):
+        def swap():
+            unchanged = self.stored.get(_key(item), {}).get("revision") == revision
+            if unchanged:
+                self._store(item)
+            return unchanged
+
+        return self.rig.call(self.name, f"swap {_label(_key(item))}", swap)
+
+    def delete(self, key):
+        self.rig.call(self.name, f"delete {_label(key)}", lambda: self.stored.pop(key, None))
+
+    def write_many(self, puts=(), deletes=()):
+        """One at a time, as a batch is not atomic."""
+        for item in puts:
+            self.put(item)
+        for key in deletes:
+            self.delete(key)
+
+    def _store(self, item):
+        self.stored[_key(item)] = item
+        if item["pk"] == "quarantine":
+            self.rig.oracle.quarantine_recorded(self.rig.server(item["sk"]))
+        elif item["pk"] == "removal":
+            self.rig.oracle.intent_recorded(self.rig.server(item["sk"]))
+
+
+def _key(item):
+    return item["pk"], item["sk"]
+
+
+def _label(key):
+    return key[1] if key[0] == "control" else key[0]
+
+
+class Ec2(_Service):
+    name = "ec2"
+
+    def get_paginator(self, operation):
+        return SimpleNamespace(paginate=lambda **parameters: [getattr(self, operation)(**parameters)])
+
+    @_outside
+    def describe_instances(self, InstanceIds=None, Filters=(), **_):  # noqa: N803
+        filters = {entry["Name"]: entry["Values"] for entry in Filters}
+        ids = InstanceIds or filters.get("instance-id")
+        if ids:
+            found = [server for server in self._known() if server.id in ids]
+        else:
+            spans = filters["launch-time"]
+            found = [s for s in self._known() if s.is_running and any(fnmatch(written(s.launched), at) for at in spans)]
+        if InstanceIds and not found:
+            raise refusal("InvalidInstanceID.NotFound")
+        return {"Reservations": [{"Instances": [server.as_instance() for server in found]}]}
+
+    @_outside
+    def describe_tags(self, **_):
+        return {"Tags": [{**tag, "ResourceId": s.id} for s in self._known() for tag in s.as_instance()["Tags"]]}
+
+    @_outside
+    def describe_instance_attribute(self, **parameters):
+        return {"DisableApiTermination": {"Value": self.rig.server(parameters["InstanceId"]).kind == "protected"}}
+
+    @_outside
+    def terminate_instances(self, **parameters):
+        (server,) = map(self.rig.server, parameters["InstanceIds"])
+        if server.kind == "protected":
+            raise refusal("OperationNotPermitted", "Modify its 'disableApiTermination' instance attribute")
+        self.rig.act("terminate", server)
+        self.rig.fleet.is_terminated(server)
+
+    @_outside
+    def describe_instance_status(self, **_):
+        return {"InstanceStatuses": [{"InstanceStatus": {"Status": "impaired"}}]}
+
+    @_outside
+    def get_console_output(self, **_):
+        return {"Output": "login:"}
+
+    def _known(self):
+        forgotten = self.rig.now - _EC2_FORGETS_AFTER
+        servers = (server for server in self.rig.fleet.servers if server.kind != "hybrid")
+        return [server for server in servers if server.state != "terminated" or server.state_since > forgotten]
+
+
+class S3(_Service):
+    name = "s3"
+
+    def __init__(self, rig):
+        super().__init__(rig)
+        self.keys = set()
+
+    def put_object(self, **parameters):
+        server = self.rig.server(msgspec.json.decode(parameters["Body"])["identity"]["key"])
+        self.rig.oracle.receipt_offered(server)
+        self.rig.call(self.name, "put_object", lambda: self.keys.add(parameters["Key"]))
+        self.rig.after_receipt(server)
+
+
+class Sns(_Service):
+    name = "sns"
+
+    @_outside
+    def publish(self, **parameters):
+        assert len(parameters["Subject"]) < 100
+        kind = parameters["MessageAttributes"]["kind"]["StringValue"]
+        self.rig.deliver(kind, parameters["Subject"], parameters["Message"])
+
+
+class Events(_Service):
+    name = "events"
+
+    @_outside
+    def put_events(self, **_):
+        return {}
+
+
+class StepFunctions(_Service):
+    name = "stepfunctions"
+
+    @_outside
+    def describe_execution(self, **parameters):
+        return {"status": self.rig.executions[parameters["executionArn"]].status}
+
+    @_outside
+    def list_executions(self, **_):
+        return {"executions": self.rig.running()}
+
+    @_outside
+    def start_execution(self, name, **_):
+        if name in self.rig.executions:
+            raise refusal("ExecutionAlreadyExists")
+        self.rig.start_execution(name)
+
+
+class NoPrices:
+    def usd_per_hour(self, identity, now):
+        return None

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.hunt.rig import quiet_and_inline
-
-
-@pytest.fixture(autouse=True)
-def _quiet_and_inline():
-    with quiet_and_inline():
-        yield

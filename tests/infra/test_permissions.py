@@ -1,0 +1,148 @@
+"""What the roles may do, and that docs/security.md says exactly that."""
+
+import ast
+import re
+
+import botocore.session
+import pytest
+from botocore import xform_name
+from cfnlint.data import AdditionalSpecs
+from cfnlint.helpers import load_resource
+
+from gpu_backstop.core.fleet.ownership import member_tags, owner_tags
+from gpu_backstop.core.rbac import Actor, rights
+from gpu_backstop_cdk import bundle
+from tests.infra.templates import (
+    BRING_YOUR_OWN,
+    EVERYTHING,
+    KEY,
+    flat,
+    properties,
+    ref,
+    resources,
+    settings,
+    statements,
+    template,
+)
+from tests.paths import ROOT
+
+pytestmark = pytest.mark.xdist_group("cdk")
+
+DRY_RUN = {"dry_run": True, "quarantine": True, "remove": ["down", "degraded"], "cluster_access": "admin"}
+CASES = pytest.mark.parametrize(
+    "keys",
+    [{}, EVERYTHING, BRING_YOUR_OWN, DRY_RUN, {"remove": []}],
+    ids=["default", "everything", "your-own", "dry-run", "remove-nothing"],
+)
+
+
+def documented(section, chosen):
+    """(role, right) for each row of the section's table that applies to the `chosen` settings."""
+    applies = {
+        "always": True,
+        "removing": chosen.removes_nodes,
+        "draining": chosen.drains_nodes,
+        "quarantine": chosen.quarantines_nodes,
+        "`vpc`": chosen.vpc,
+        "`kms_key_arn`": chosen.kms_key_arn,
+    }
+    table = re.search(rf"## {section}\n.*?\|---\|\n(.*?)\n\n", (ROOT / "docs/security.md").read_text(), re.DOTALL)
+    found = set()
+    for row in table[1].splitlines():
+        granted, roles, when, *_, why = row.strip("| ").split(" | ")
+        assert why.endswith("."), row
+        if applies[when]:
+            found |= {(role, right.strip("`")) for role in roles.split(", ") for right in granted.split(", ")}
+    return found
+
+
+@CASES
+def test_the_security_page_lists_exactly_the_iam_actions(keys):
+    granted = {(role, action) for role, action, _, _ in statements(template(**keys))}
+    assert granted == documented("In AWS", settings(**keys))
+    for role in resources(template(**keys), "IAM::Role").values():
+        assert not {"ManagedPolicyArns", "Policies"} & set(role["Properties"])
+
+
+@CASES
+def test_the_security_page_lists_exactly_the_kubernetes_rights(keys):
+    chosen = settings(**keys)
+    used = {(actor, f"{right.verb} {right.resource}") for actor in Actor for right in rights(actor, chosen.policy)}
+    assert used == documented("In the cluster", chosen)
+
+
+def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_others():
+    session = botocore.session.get_session()
+    actions = {
+        xform_name(operation): f"{model.signing_name}:{operation}"
+        for model in map(session.get_service_model, sorted(bundle.SERVICES - {"sts"}))  # its one call is only signed
+        for operation in model.operation_names
+    }
+    sources = [ast.parse(path.read_text()) for path in (bundle.PACKAGE / "adapters").glob("*.py")]
+    calls = [node for source in sources for node in ast.walk(source) if isinstance(node, ast.Call)]
+    methods = {call.func.attr for call in calls if isinstance(call.func, ast.Attribute)}
+    methods |= {call.args[0].value for call in calls if ast.unparse(call.func).endswith("get_paginator")}
+    granted = {action for role, action, _, _ in statements(template()) if role in set(Actor)}
+    by_lambda_itself = {"logs:CreateLogStream", "logs:PutLogEvents"}
+    by_the_cli_alone = {"ec2:CreateTags", "ec2:DeleteTags", "s3:GetObject", "s3:ListObjectsV2"}
+    assert {actions[method] for method in methods & set(actions)} - by_the_cli_alone == granted - by_lambda_itself
+
+
+def test_every_action_exists_and_is_scoped_as_far_as_aws_allows():
+    services = load_resource(AdditionalSpecs, "Policies.json")
+    for_lambda_itself = {action for _, action, _, _ in statements(template(**EVERYTHING), "Deny")}
+    for _, action, resource, _ in statements(template(**EVERYTHING)):
+        service, name = action.lower().split(":")
+        takes_a_resource = bool(services[service]["Actions"][name].get("Resources"))
+        assert takes_a_resource == (resource != "*") or action in for_lambda_itself, action
+
+
+@pytest.mark.parametrize(
+    ("action", "tags"), [("ec2:TerminateInstances", owner_tags("prod")), ("ec2:GetConsoleOutput", member_tags("prod"))]
+)
+def test_instances_are_reached_only_by_the_tags_that_the_code_checks(action, tags):
+    conditions = [condition for _, granted, _, condition in statements(template()) if granted == action]
+    assert conditions == [{"StringEquals": {f"aws:ResourceTag/{key}": value}} for key, value in tags.items()]
+
+
+def test_a_dry_run_holds_no_right_to_change_ec2_or_the_cluster():
+    made = template(**DRY_RUN)
+    actions = {action for _, action, _, _ in statements(made) if action.startswith(("ec2:", "eks:"))}
+    assert {re.match(r"\w+:([A-Z][a-z]+)", action)[1] for action in actions} == {"Describe", "Get"}
+    for name in ("Probe", "Round"):
+        [policy] = properties(made, "EKS::AccessEntry", name)["AccessPolicies"]
+        assert flat(policy["PolicyArn"]).endswith("/AmazonEKSAdminViewPolicy")
+
+
+def test_admin_access_lets_a_function_that_writes_do_so():
+    [policy] = properties(template(**EVERYTHING), "EKS::AccessEntry", "Round")["AccessPolicies"]
+    assert flat(policy["PolicyArn"]).endswith("/AmazonEKSClusterAdminPolicy")
+
+
+@pytest.mark.parametrize("actor", Actor)
+def test_by_default_a_role_is_only_put_in_its_group(actor):
+    entry = properties(template(), "EKS::AccessEntry", actor.title())
+    assert flat(entry["PrincipalArn"]) == ref(template(), "IAM::Role", actor.title())
+    assert (entry["ClusterName"], entry["KubernetesGroups"]) == ("prod", [actor.group])
+    assert "AccessPolicies" not in entry
+
+
+def test_manual_access_makes_no_entry():
+    assert not resources(template(**BRING_YOUR_OWN), "EKS::AccessEntry")
+
+
+def test_the_key_is_usable_only_through_the_services_that_hold_data():
+    through = {
+        (role, flat(condition["StringEquals"]["kms:ViaService"]).split(".")[0])
+        for role, _, resource, condition in statements(template(**EVERYTHING))
+        if resource == KEY
+    }
+    functions = {(role, service) for role in ("probe", "round") for service in ("sns", "dynamodb", "s3")}
+    assert through == functions | {("machine", "sns")}
+
+
+def test_a_functions_own_code_is_denied_what_lambda_needs_for_the_vpc():
+    def pairs(keys, effect="Allow"):
+        return {(role, action) for role, action, _, _ in statements(template(**keys), effect)}
+
+    assert pairs(BRING_YOUR_OWN, "Deny") == pairs(BRING_YOUR_OWN) - pairs({}) != set()

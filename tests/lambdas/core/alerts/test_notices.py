@@ -1,0 +1,154 @@
+import pytest
+
+from gpu_backstop.core.alerts.notices import Told, after_sending, review
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage, track
+from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.removal.brakes import Breaker
+from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, survey
+
+WELL = [machine(number, "True") for number in range(100, 110)]
+HELD = {"annotations": {"karpenter.sh/do-not-repair": "true"}}
+
+
+def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breaker(), **settings):
+    """Each digest that a probe a minute sends, by minute."""
+    rules, records, told, sent = policy(**settings), {}, Told(installed=installed), {}
+    for minute in range(until + 1):
+        snapshot, records = survey(fleet_at(minute), minute, rules, records=records, last=minute - 1)
+        digest, told = review(snapshot, records, breaker_at(minute), told, rules, at(minute))
+        if digest:
+            sent[minute] = digest
+            records, told = after_sending(digest, records, told, at(minute))
+    return sent
+
+
+def names(records):
+    return [record.identity.name for record in records]
+
+
+def test_a_node_that_is_not_removable_gets_a_notice_at_45_and_every_four_hours():
+    assert list(digests(lambda _: [degraded()], 530)) == [45, 285, 525]
+
+
+def test_a_removable_node_gets_none():
+    assert digests(lambda _: [machine()], 300) == {}
+
+
+def test_digests_are_15_minutes_apart_and_each_lists_all_and_restarts_the_reminders():
+    sent = digests(lambda minute: [degraded(1), *([degraded(2, since=5)] if minute >= 5 else [])], 330)
+    assert {minute: names(digest.spared) for minute, digest in sent.items()} == {
+        45: ["gpu-1"],
+        60: ["gpu-1", "gpu-2"],
+        300: ["gpu-1", "gpu-2"],
+    }
+
+
+def test_a_flapping_held_node_is_not_news_each_time():
+    def flapping(minute):
+        return [machine(1, "True" if minute % 7 == 6 else "Unknown", minute - minute % 7, **HELD)]
+
+    assert list(digests(flapping, 280)) == [52]
+
+
+def test_reminders_end_with_the_failure_and_a_new_failure_is_news():
+    def fleet(minute):
+        return [machine(1, "True") if 50 <= minute < 400 else degraded(since=0 if minute < 50 else 400)]
+
+    assert list(digests(fleet, 450)) == [45, 445]
+
+
+def test_nodes_already_failed_at_install_get_a_notice_at_once_but_booting_ones_do_not():
+    booting = changed(machine(2, "False"), instance=instance(2, launched=-2))
+    sent = digests(lambda _: [machine(1), booting], 30, installed=False)
+    assert {minute: names(digest.found_at_install) for minute, digest in sent.items()} == {0: ["gpu-1"]}
+
+
+def test_a_node_that_fails_after_a_clean_install_is_no_part_of_it():
+    assert digests(lambda minute: [machine(1, since=1)] if minute else WELL, 30, installed=False) == {}
+
+
+def test_an_install_notice_that_could_not_be_sent_is_still_due():
+    snapshot, records = survey([machine()], 0)
+    _, told = review(snapshot, records, Breaker(), Told(), policy(), at(0))
+    assert review(snapshot, records, Breaker(), told, policy(), at(1))[0].found_at_install
+
+
+def test_a_heads_up_comes_once_and_only_for_removable_nodes():
+    sent = digests(lambda _: [machine(1), machine(2, **HELD)], 60, warn_after="20m")
+    assert {minute: names(digest.heads_up) for minute, digest in sent.items()} == {20: ["gpu-1"], 45: []}
+
+
+@pytest.mark.parametrize(("lasts", "expected"), [(10, []), (11, [10]), (300, [10, 250])])
+def test_a_blackout_is_told_after_ten_minutes(lasts, expected):
+    def fleet(minute):
+        return [machine(number, "Unknown" if minute < lasts else "True") for number in range(5)]
+
+    assert list(digests(fleet, 299)) == expected
+
+
+def test_a_second_blackout_is_news_again():
+    def fleet(minute):
+        return [machine(number, "True" if 15 <= minute < 30 else "Unknown", minute // 30 * 30) for number in range(5)]
+
+    assert list(digests(fleet, 44)) == [10, 40]
+
+
+def stillborn(number, launched, minute, pool="gpu"):
+    state = State.RUNNING if minute < launched + 30 else State.GONE
+    return changed(machine(number, "False", launched, pool=pool), instance=instance(number, state, launched))
+
+
+@pytest.mark.parametrize(
+    ("launches", "pools", "expected"),
+    [([0, 33, 66], "aaa", [96]), ([0, 33, 66, 99], "aaaa", [96]), ([0, 33, 66], "aab", []), ([0, 33, 151], "aaa", [])],
+)
+def test_churn_is_three_losses_of_one_pool_launched_within_three_hours(launches, pools, expected):
+    def fleet(minute):
+        return [stillborn(n, launched, minute, pools[n]) for n, launched in enumerate(launches) if launched <= minute]
+
+    assert list(digests(fleet, 200)) == expected
+
+
+@pytest.mark.parametrize(("mailed", "expected"), [(False, [45, 47]), (True, [45])])
+def test_a_trip_is_told_at_once_unless_a_rounds_mail_did(mailed, expected):
+    def breaker(minute):
+        return Breaker(tripped_at=at(47), mailed=mailed) if minute >= 47 else Breaker()
+
+    assert list(digests(lambda _: [degraded()], 100, breaker_at=breaker)) == expected
+
+
+def test_a_breaker_that_was_turned_off_is_not_told_of():
+    assert digests(lambda _: WELL, 5, breaker_at=lambda _: Breaker(tripped_at=at(0)), breaker={"enabled": False}) == {}
+
+
+def watchdog_mails(is_blind, until):
+    outage, sent = Outage(), []
+    for minute in range(until + 1):
+        blindness = Blindness(Cause.FORBIDDEN, "") if is_blind(minute) else None
+        outage, due = track(outage, blindness, policy(), at(minute))
+        sent += [(minute, "blind" if blindness else "back")] if due else []
+    return sent
+
+
+def test_blindness_is_told_after_ten_minutes_repeated_and_taken_back():
+    assert watchdog_mails(lambda minute: minute < 300, 400) == [(10, "blind"), (250, "blind"), (300, "back")]
+
+
+def test_a_short_blindness_wakes_nobody():
+    assert watchdog_mails(lambda minute: minute % 11 < 10, 100) == []
+
+
+def test_a_cluster_that_comes_and_goes_costs_one_pair_of_mails_an_hour():
+    assert watchdog_mails(lambda minute: minute % 15 < 12, 100) == [
+        (10, "blind"),
+        (12, "back"),
+        (70, "blind"),
+        (72, "back"),
+    ]
+
+
+def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
+    snapshot, records = survey([degraded()], 45)
+    digest, told = review(snapshot, records, Breaker(), Told(installed=True), policy(), at(45))
+    marked, _ = after_sending(digest, records, told, at(45))
+    assert review(snapshot, marked, Breaker(), told, policy(), at(46))[0]

@@ -1,0 +1,130 @@
+"""Machines for the core's tests. Times are minutes from the moment the trouble starts."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from gpu_backstop.core.fleet.model import Accelerators, Claim, Condition, Instance, Machine, Node, State
+from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.records import observe
+from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
+from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.steps import Removal
+
+START = datetime(2026, 12, 9, 2, 14, tzinfo=UTC)
+A_DAY_AGO = -24 * 60
+
+
+def minutes(amount):
+    return timedelta(minutes=amount)
+
+
+def at(minute):
+    return START + minutes(minute)
+
+
+def policy(**settings):
+    return Policy(cluster="prod", **settings)
+
+
+def instance_id(number):
+    return f"i-{0x0A1B2C3D4E5F60000 + number:017x}"
+
+
+def condition(status, since=0, reason="", message=""):
+    return Condition(status, reason, message, None if since is None else at(since))
+
+
+def node(number=1, ready="True", since=0, *, pool="gpu", type="p5.48xlarge", zone="us-east-1a", gpus=(8, 8), **fields):
+    labels = {"node.kubernetes.io/instance-type": type, "topology.kubernetes.io/zone": zone}
+    if pool:
+        labels |= {"karpenter.sh/nodepool": pool, "karpenter.sh/initialized": "true"}
+    reason = {"Unknown": "NodeStatusUnknown", "False": "KubeletNotReady"}.get(ready, "")
+    conditions = {"Ready": condition(ready, since, reason)} if ready else {}
+    return Node(
+        **{
+            "name": f"{pool or 'plain'}-{number}",
+            "uid": f"uid-{number}",
+            "created": at(A_DAY_AGO),
+            "instance_id": instance_id(number),
+            "accelerators": {"nvidia.com/gpu": Accelerators(*gpus)} if gpus else {},
+            **fields,
+            "labels": labels | fields.get("labels", {}),
+            "conditions": conditions | fields.get("conditions", {}),
+        }
+    )
+
+
+def cpu_node(number, ready="True", **fields):
+    return node(number, ready, pool="cpu", type="m6i.large", gpus=None, **fields)
+
+
+def gpu_fault(reason="NvidiaXID79Error", message="", since=0):
+    return {"AcceleratedHardwareReady": condition("False", since, reason, message)}
+
+
+def instance(number=1, state=State.RUNNING, launched=A_DAY_AGO, **fields):
+    defaults = {"zone": "us-east-1a", "ami": "ami-0123abcd", "tags": {"kubernetes.io/cluster/prod": "owned"}}
+    return Instance(instance_id(number), state, launched=at(launched), **defaults | fields)
+
+
+def claim(number=1, deleted=None, terminate_at=None, **fields):
+    return Claim(
+        f"claim-{number}",
+        f"claim-uid-{number}",
+        instance_id=instance_id(number),
+        deleting_since=None if deleted is None else at(deleted),
+        terminate_at=None if terminate_at is None else at(terminate_at),
+        **fields,
+    )
+
+
+def machine(number=1, ready="Unknown", since=0, **fields):
+    """A Karpenter machine, silent unless `ready` says otherwise."""
+    return Machine(instance_id(number), node(number, ready, since, **fields), claim(number), instance(number))
+
+
+def degraded(number=1, **fault):
+    return machine(number, "True", A_DAY_AGO, conditions=gpu_fault(**fault))
+
+
+def changed(machine, **fields):
+    return replace(machine, **fields)
+
+
+def watch(*spells, until, settings=None, quarantine=None):
+    """The record after a probe each minute. A spell is `(minute, machine)`; a machine of None is blindness."""
+    record, last, upcoming = None, at(spells[0][0] - 1), dict(spells)
+    seen = None
+    for minute in range(spells[0][0], until + 1):
+        seen = upcoming.get(minute, seen)
+        if seen:
+            record, last = observe(seen, record, quarantine, Sight(at(minute), last), settings or policy()), at(minute)
+    return record
+
+
+def survey(machines, now, settings=None, *, records=None, last=-1, ec2_error=None):
+    """The snapshot and records that one look at `machines` gives, the look before having been at `last`."""
+    settings, records = settings or policy(), records or {}
+    roll = call_roll([m.node for m in machines if m.node], records, settings)
+    snapshot = assemble(
+        roll,
+        [m.key for m in machines if m.node is None],
+        [m.claim for m in machines if m.claim],
+        [m.instance for m in machines if m.instance],
+        ec2_error,
+    )
+    return snapshot, observe_all(snapshot, records, {}, Sight(at(now), at(last)), settings)
+
+
+def removal(rung, minute=45, drain_until=None, done=True):
+    return Removal(
+        identity=watch((0, machine()), until=0).identity,
+        incident="20261209-0259",
+        failed_since=at(0),
+        started=at(minute),
+        drain_until=at(drain_until or minute),
+        rung=rung,
+        round=at(minute),
+        at=at(minute),
+        done=done,
+    )

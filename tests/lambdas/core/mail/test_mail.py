@@ -1,0 +1,317 @@
+"""The mails are the user interface, so each is kept as a file. UPDATE_MAILS=1 rewrites them, to be read in the diff."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_backstop.core.alerts.notices import Told, review
+from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.mail.closing import closing_mail
+from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.diagnosis import Diagnosis
+from gpu_backstop.core.mail.incident import Report, round_mail
+from gpu_backstop.core.mail.notice import notice_mail
+from gpu_backstop.core.mail.watchdog import (
+    Check,
+    blind_mail,
+    blind_round_mail,
+    fire_drill_mail,
+    fix_for,
+    self_check_mail,
+    sight_mail,
+)
+from gpu_backstop.core.removal.brakes import Breaker, Pause
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import plan_round
+from gpu_backstop.core.removal.steps import Halt, Outcome, Rung, Step, Traces
+from gpu_backstop.core.round_event import bulletin
+from gpu_backstop.core.site import Site
+from tests.lambdas.core.builders import (
+    at,
+    changed,
+    claim,
+    condition,
+    cpu_node,
+    degraded,
+    gpu_fault,
+    instance,
+    instance_id,
+    machine,
+    policy,
+    removal,
+    survey,
+    watch,
+)
+from tests.paths import ROOT
+
+FOLDER = Path(__file__).parent / "expected"
+SITE = Site("prod", "111122223333", "us-east-1", "ledger", "receipts-bucket")
+WELL = [machine(number, "True") for number in (4, 5)]
+THREE = [machine(1), machine(2), machine(3)]
+TRACES = Traces(("serve/llm",), (), "receipts/gpu-1/x.json")
+DELETED = Step(Rung.DELETE_CLAIM, then=at(55))
+TRIPPED = Breaker(tripped_at=at(45), limit=2)
+DENIED = Blindness(Cause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"')
+
+
+def situation(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, **rules):
+    rules = policy(**rules)
+    snapshot, records = survey(machines, now, rules, ec2_error=ec2_error)
+    return Situation(site, rules, PriceBook(rules), snapshot, records, breaker or Breaker(), pause, at(now))
+
+
+def incident(now):
+    return Incident(opened_at=at(45), due_at=at(now), mails=(now - 45) // 15)
+
+
+def removed(number, rung=Rung.DELETE_CLAIM, seen=None, **fields):
+    identity = watch((0, seen or machine(number)), until=0).identity
+    return changed(removal(rung), identity=identity, traces=TRACES, **fields)
+
+
+def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, **options):
+    seen, removals = situation(machines, now, **options), {r.identity.key: r for r in removals}
+    plan = plan_round(seen.snapshot, seen.records, removals, incident(now), seen.policy, at(now))
+    outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
+    return round_mail(seen, Report(incident(now), plan, outcomes, removals, blocked_at or {}))
+
+
+def of_closing(machines, removals, **options):
+    seen = situation(machines, 60, **options)
+    return closing_mail(seen, incident(60), {r.identity.key: r for r in removals})
+
+
+def of_notice(machines, now=45, told=None, lost=(), **options):
+    seen = situation(machines, now, **options)
+    records = {**seen.records, **{identity.key: Record(identity, lost=True) for identity in lost}}
+    digest, _ = review(seen.snapshot, records, seen.breaker, told or Told(installed=True), seen.policy, at(now))
+    return notice_mail(seen, digest)
+
+
+def plain(number, **fields):
+    return changed(machine(number, pool="", **fields), claim=None)
+
+
+def reserved(number):
+    return changed(machine(number, "False"), instance=instance(number, reserved=True))
+
+
+def deleted(number, minute=45):
+    return changed(machine(number), claim=claim(number, minute, minute))
+
+
+MAILS = {
+    "blocked-pool": lambda: of_round(
+        [*THREE, *WELL], [DELETED] * 3, removals=map(removed, (1, 2, 3)), blocked_at={"gpu-1": at(44), "gpu-2": at(30)}
+    ),
+    "second-rung": lambda: of_round(
+        [deleted(1), *WELL],
+        [Step(Rung.TERMINATE)],
+        60,
+        [removed(1), removed(2, ended=at(46))],
+        changed(TRACES, clues=("Xid 79 (GPU fell off the bus; needs a reboot)",)),
+    ),
+    "dry-run": lambda: of_round([*THREE, *WELL], [changed(DELETED, halt=Halt.DRY_RUN)] * 3, dry_run=True),
+    "paused": lambda: of_round(
+        [machine(1), *WELL], [changed(DELETED, halt=Halt.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")
+    ),
+    "breaker-and-reserved": lambda: of_round(
+        [*map(reserved, (1, 2, 3)), *WELL], [DELETED, DELETED, changed(DELETED, halt=Halt.BREAKER)], breaker=TRIPPED
+    ),
+    "stuck-in-several-ways": lambda: of_round(
+        [
+            changed(deleted(1), instance=instance(1, managed=True)),
+            plain(2, type="trn1.32xlarge"),
+            plain(3, type="p9.48xlarge"),
+            machine(6, since=58),
+            degraded(7),
+            Machine(instance_id(8), cpu_node(8, "False")),
+            *WELL,
+        ],
+        [
+            Step(halt=Halt.AUTO_MODE),
+            Step(halt=Halt.PROTECTED),
+            Step(halt=Halt.FAILED, detail="TerminateInstances: Unavailable"),
+        ],
+        60,
+        [removed(1)],
+        Traces(receipt_error="PutObject: SlowDown"),
+    ),
+    "ec2-unreadable": lambda: of_round(WELL, [], 60, [removed(1)], ec2_error="DescribeInstances: Unavailable"),
+    "thousand-nodes": lambda: of_round(
+        [machine(number) for number in range(1, 1001)], [DELETED] * 200 + [Step(halt=Halt.QUEUED)] * 800
+    ),
+    "all-clear": lambda: of_closing(WELL, [removed(number, ended=at(46)) for number in (1, 2, 3)]),
+    "all-clear-by-itself": lambda: of_closing(WELL, []),
+    "closed": lambda: of_closing(
+        [degraded(7), changed(machine(8, "False", 55), instance=instance(8, launched=55)), *WELL],
+        [removed(1, seen=reserved(1), ended=at(46))],
+        breaker=TRIPPED,
+    ),
+    "closed-with-loose-ends": lambda: of_closing(
+        [
+            changed(
+                machine(1, annotations={"gpu-backstop/hold-until": "2026-12-10T00:00:00Z"}), claim=claim(1, 45, 45)
+            ),
+            plain(2, cordoned=True, annotations={"karpenter.sh/do-not-repair": "true"}),
+        ],
+        [removed(1), removed(2, Rung.CORDON, plain(2), cordoned=True)],
+    ),
+    "notice": lambda: of_notice(
+        [
+            degraded(1, message="detected XID-79 on the instance"),
+            degraded(2, reason="DCGMError"),
+            machine(3, annotations={"gpu-backstop/hold-until": "tomorrow"}),
+            machine(6, "False", annotations={"gpu-backstop/hold-until": "2026-12-09T06:00:00Z"}),
+            changed(plain(7), instance=instance(7, State.STOPPED)),
+            Machine("uid-8", plain(8, instance_id=None, flaws=("no providerID",)).node),
+        ]
+    ),
+    "installed": lambda: of_notice([machine(1), *WELL], 0, Told()),
+    "heads-up": lambda: of_notice([machine(1), *WELL], 20, warn_after="20m"),
+    "blackout": lambda: of_notice([machine(n) for n in range(1, 7)], 10, Told(installed=True, blackout_since=at(0))),
+    "churn": lambda: of_notice(WELL, lost=[removed(number).identity for number in (1, 2, 3)]),
+    "breaker-notice": lambda: of_notice(WELL, breaker=TRIPPED),
+    "blind": lambda: blind_mail(SITE, Outage(at(0)), DENIED, policy(), at(10)),
+    "blind-to-ec2": lambda: blind_mail(SITE, Outage(at(0)), Blindness(Cause.EC2, "Unavailable"), policy(), at(10)),
+    "sight-is-back": lambda: sight_mail(SITE, Outage(at(0), DENIED), at(50)),
+    "blind-round": lambda: blind_round_mail(
+        SITE,
+        incident(60),
+        Blindness(Cause.UNREACHABLE, "Connection timed out"),
+        survey(THREE, 50)[1].values(),
+        PriceBook(policy()),
+        at(61),
+    ),
+    "self-check": lambda: self_check_mail(
+        SITE,
+        [
+            Check("Kubernetes: list nodes", "HTTP 401", fix_for(Cause.UNAUTHORIZED), Cause.UNAUTHORIZED),
+            Check("EC2: describe instances"),
+        ],
+    ),
+    "fire-drill": lambda: fire_drill_mail(SITE, [Check("Kubernetes: delete nodeclaims")]),
+}
+
+
+@pytest.mark.parametrize("name", MAILS)
+def test_the_mail_reads_as_its_file(name):
+    mail, path = MAILS[name](), FOLDER / f"{name}.txt"
+    attributes = "".join(f"{key}: {value}\n" for key, value in mail.attributes.items())
+    text = f"Subject: {mail.subject}\n{attributes}\n{mail.body}"
+    if os.environ.get("UPDATE_MAILS"):
+        path.write_text(text)
+    assert text == path.read_text()
+
+
+def test_every_file_is_a_mail_that_is_still_sent():
+    assert {path.stem for path in FOLDER.iterdir()} == set(MAILS)
+
+
+def assert_fits_aws(mail):
+    assert 0 < len(mail.subject) < 100
+    assert mail.subject.isascii()
+    assert mail.subject.isprintable()
+    assert len(json.dumps({"subject": mail.subject, "body": mail.body})) < 250 * 1024
+
+
+def test_five_thousand_different_failures_with_the_longest_names_fit_sns_and_step_functions():
+    site = changed(SITE, cluster="c" * 100)
+    failed = [
+        machine(
+            n,
+            name=f"{n}{'n' * 249}",
+            pool=f"{n}{'p' * 59}",
+            conditions={"Ready": condition("False", 0, "😀" * 999, "😀" * 9999)},
+        )
+        for n in range(5000)
+    ]
+    steps = [Step(halt=Halt.FAILED, detail=f"{n}{'😀' * 300}") for n in range(5000)]
+    mail = of_round(failed, steps, site=site)
+    assert_fits_aws(mail)
+    assert "Pause the backstop" in mail.body
+    assert mail.subject.endswith("action needed")
+
+
+@settings(max_examples=40)
+@given(st.text(min_size=1, max_size=30))
+def test_text_from_the_cluster_never_starts_a_line_of_its_own(text):
+    evil = f"x{text}\n  aws evil\r\u2028YOU  "
+    seen = machine(1, name=evil, pool=evil, zone=evil, conditions={"Ready": condition("False", 0, evil, evil)})
+    churn = [Identity(str(number), pool=evil) for number in range(3)]
+    for mail in (of_round([seen], [DELETED], traces=Traces((evil,), (evil,))), of_notice([seen], 0, Told(), churn)):
+        assert_fits_aws(mail)
+        assert not any(line.startswith("  aws evil") for line in mail.body.splitlines())
+
+
+SOUND = {"KernelReady": condition("True"), "MemoryPressure": condition("False")}
+
+
+def test_karpenters_timer_is_blamed_when_ours_has_outrun_it():
+    snapshot, _ = survey([machine(1, since=40)], 45)
+    flapper = watch((0, machine()), (40, machine(since=40)), until=45)
+    assert "Its timer restarts" in Diagnosis(snapshot, {}, at(45)).why_unrepaired(flapper)
+
+
+def why(machines, now=45, blocked_at=None):
+    snapshot, records = survey(machines, now)
+    return Diagnosis(snapshot, blocked_at or {}, at(now)).why_unrepaired(records[instance_id(1)])
+
+
+@pytest.mark.parametrize(
+    ("size", "unhealthy", "blocked"),
+    [(1, 1, False), (5, 1, False), (5, 2, True), (6, 2, False), (10, 3, True), (11, 3, False)],
+)
+def test_karpenter_is_blocked_above_20_percent_rounded_up(size, unhealthy, blocked):
+    pool = [machine(number, "Unknown" if number <= unhealthy else "True") for number in range(1, size + 1)]
+    assert why(pool).startswith("Karpenter is blocked") is blocked
+    assert ("Guess:" in why(pool)) is not blocked
+
+
+@pytest.mark.parametrize(
+    ("machines", "blocked_at", "expected"),
+    [
+        ([machine(1), degraded(2)], None, "over 20% of the pool is unhealthy (2 of 2, limit 1)"),
+        ([machine(1)], {"gpu-1": at(40)}, "was blocked by its 20% limit"),
+        ([machine(1)], {"gpu-1": at(10)}, "was due to repair it at 02:44"),
+        ([machine(1, created=at(41), since=41)], {"gpu-1": at(40)}, "not due until"),
+        ([machine(1, created=None)], {"gpu-1": at(40)}, "was blocked by its 20% limit"),
+        ([machine(1, since=40)], None, "not due until 03:24. It waits"),
+        ([machine(1, since=None)], None, "not due until 03:29"),
+        ([machine(1, conditions=gpu_fault())], None, "was due to repair it at 02:24"),
+        ([changed(machine(1), claim=None), machine(2, "True", gpus=(8, 0))], None, "its NodeRepair gate is off"),
+        ([machine(1), machine(2, "True", gpus=(8, 0), conditions=SOUND)], None, "its NodeRepair gate is off"),
+        ([machine(1, annotations={"karpenter.sh/do-not-repair": "true"})], None, "marked do-not-repair"),
+        ([changed(machine(1), instance=instance(managed=True))], None, "Auto Mode's controller"),
+        ([changed(machine(1), claim=claim(1, 30, 90))], None, "Guess: pods or volumes hold up the drain"),
+        ([degraded(1)], None, "was due to repair it at 02:24"),
+        ([machine(1, "True", gpus=(8, 0))], None, "no repair policy"),
+        ([deleted(1, 30)], None, "deleted at 02:44, and Karpenter has not finished. Guess: Karpenter is down"),
+        ([changed(machine(1), claim=claim(1, 30))], None, "Guess: pods or volumes hold up the drain"),
+        ([changed(machine(1), node=None, instance=instance(tags={"karpenter.sh/nodepool": "a"}))], None, "have a Node"),
+        (
+            [changed(machine(1), claim=claim(conditions={"Rebooting": condition("True", 38)}))],
+            None,
+            "reboot it at 02:52",
+        ),
+        ([plain(1, labels={"eks.amazonaws.com/nodegroup": "a"})], None, "does not manage node groups"),
+    ],
+)
+def test_why_karpenter_has_not_repaired_a_node(machines, blocked_at, expected):
+    assert expected in why(machines, blocked_at=blocked_at)
+
+
+def test_the_bus_event_reads_as_it_is_documented():
+    seen, mail = situation([machine(1), *WELL], 45), of_round([machine(1), *WELL], [DELETED])
+    books = Books(records=seen.records, incident=incident(45))
+    detail = bulletin(books, mail, {instance_id(1): Outcome(DELETED)}, seen.prices, at(45))
+    page = (ROOT / "docs/mail.md").read_text()
+    assert json.loads(json.dumps(detail)) == json.loads(page.split("```json\n")[1].split("```")[0])

@@ -1,0 +1,133 @@
+"""What must be left alone, even in the middle of a round."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.round import remover
+from testing.hunt.fleet import MINUTE, written
+from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
+
+DEGRADED_TOO = ("down", "degraded")
+
+
+def test_a_pause_holds_from_the_very_next_node():
+    rig = outage("group", "karpenter", "group", "karpenter")
+    whenever(rig, "get nodeclaims", lambda: rig.pause(20 * MINUTE), times=1)
+    rig.wait_until(20)
+    assert rig.deeds() == [(5, "terminate", "gpu-1")]
+    assert rig.round_mails() == [(5, "incident"), (20, "incident")]
+    rig.wait_until(35)
+    assert len(rig.deeds()) == 4
+
+
+def test_real_threads_remove_each_node_once(monkeypatch):
+    monkeypatch.setattr(remover, "ThreadPoolExecutor", ThreadPoolExecutor)
+    rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12)
+    rig.wait_until(5)
+    nodes = [node for _, _, node in rig.deeds()]
+    assert len(nodes) == len(set(nodes)) == 40 + 10
+
+
+def test_the_round_and_the_probe_together_cannot_overshoot_the_breaker():
+    def story():
+        rig = outage("group", "group", healthy=4, guards="all", quarantine=True)
+        rig.wait(5 * MINUTE - 1)
+        return rig
+
+    for index, call in enumerate(calls_of(story(), 5)):
+        if call.caller != "round":
+            continue
+        rig = story()
+
+        def quarantine_two(rig=rig):
+            for server in rig.fleet.servers[2:4]:
+                rig.fleet.degrades(server)
+            rig.probe()
+
+        at_call(rig, index, quarantine_two)
+        rig.wait_until(6)
+        assert len(rig.deeds()) == 3, call
+        assert any("breaker" in mail.subject.lower() for mail in rig.mails), call
+
+
+def test_a_node_that_recovered_is_not_terminated_when_its_node_is_then_deleted():
+    rig = outage("group")
+    server = rig.fleet.servers[0]
+    rig.hook = lambda call: "error" if call.operation == "terminate_instances" and call.at < 6 * MINUTE else None
+    rig.wait_until(6)
+    rig.fleet.recovers(server)
+    rig.wait_until(15)
+    rig.fleet.loses_its_node(server)
+    rig.wait_until(20)
+    assert server.is_running
+    assert "Closed" in next(mail.subject for mail in rig.mails if mail.kind == "clear")
+
+
+def test_a_ready_node_that_loses_its_node_to_the_drain_is_still_terminated():
+    rig = outage("stubborn", fate="degrades", remove=DEGRADED_TOO)
+    rig.wait_until(20)
+    assert rig.deeds() == [(5, "delete-claim", "gpu-1"), (20, "terminate", "gpu-1")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "operation", "act"),
+    [("group", "patch nodes", "cordon"), ("karpenter", "patch nodeclaims", "delete-claim")],
+)
+def test_a_ready_node_whose_first_rung_failed_still_gets_its_drain(kind, operation, act):
+    rig = outage(kind, fate="degrades", remove=DEGRADED_TOO, repeat_every=25 * MINUTE)
+    whenever(rig, operation, lambda: "error" if rig.now < 10 * MINUTE else None)
+    rig.wait_until(30)
+    assert rig.deeds() == [(30, act, "gpu-1")]
+
+
+def test_a_timestamp_that_a_crash_left_on_a_node_that_recovers_is_taken_off():
+    rig = outage("karpenter")
+    server = rig.fleet.servers[0]
+    whenever(rig, "patch nodeclaims", lambda: "death", times=1)
+    rig.wait_until(5)
+    assert server.stamp
+    rig.fleet.recovers(server)
+    rig.wait_until(20)
+    assert (rig.deeds(), server.stamp) == ([], None)
+
+
+def test_an_old_timestamp_does_not_cut_the_drain_short():
+    rig = outage("karpenter", fate="degrades", remove=DEGRADED_TOO)
+    server = rig.fleet.servers[0]
+    rig.fleet.change(server, stamp=written(-MINUTE))
+    rig.wait_until(5)
+    assert server.stamp == written(15 * MINUTE)
+
+
+@pytest.mark.parametrize("rules", [{"quarantine": True}, {"remove": DEGRADED_TOO}])
+def test_nothing_is_cordoned_while_its_tags_cannot_be_read(rules):
+    rig = outage("foreign", "group", fate="degrades", **rules)
+    rig.fleet.is_tagged(rig.fleet.servers[1])
+    rig.outages.add("ec2")
+    rig.wait_until(8)
+    assert rig.deeds() == []
+
+
+def test_a_ready_auto_mode_node_with_no_nodeclaim_is_said_to_need_a_person():
+    rig = outage("auto", fate="degrades", remove=DEGRADED_TOO)
+    rig.fleet.change(rig.fleet.servers[0], has_claim=False)
+    rig.wait_until(5)
+    assert "Auto Mode is stuck, action needed" in rig.mails[-1].subject
+
+
+def test_an_instance_that_is_gone_is_not_called_untagged():
+    rig = outage("group")
+    rig.wait_until(4)
+    rig.fleet.change(rig.fleet.servers[0], state="terminated", state_since=-2 * 60 * MINUTE)
+    rig.fleet.controllers_work = False
+    rig.backstop.instances.look_up = _failing_as_in_a_disrupted_zone
+    rig.oracle.trouble(10 * MINUTE)
+    rig.wait_until(7)
+    assert "not tagged" not in rig.mails[-1].body
+    assert "gone on a fresh read" in rig.mails[-1].body
+
+
+def _failing_as_in_a_disrupted_zone(ids):
+    raise Ec2Error("only a lookup by InstanceIds works")

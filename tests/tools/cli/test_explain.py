@@ -1,0 +1,198 @@
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from gpu_backstop_cli.explain import kubectl_output
+from gpu_backstop_cli.main import app
+from gpu_backstop_drill import observations
+from gpu_backstop_drill.calls import ServerError
+from gpu_backstop_drill.clock import moment_of
+from gpu_backstop_drill.cluster.store import stamp
+from tests.paths import ROOT
+from tests.tools.cli.deployed import failing, report
+from tests.tools.drill.worlds import SILENT
+
+NOW = ("--now", "2026-12-09T03:00:00Z")
+SAMPLE = json.loads((ROOT / "examples/nodes.json").read_text())
+ITEMS = SAMPLE["items"]
+NODES, CLAIMS = ITEMS[:-1], ITEMS[-1:]
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(data, *words):
+    return CliRunner().invoke(app, ["explain", "-", *NOW, *words], input=data, catch_exceptions=False)
+
+
+def explain(data, *words):
+    result = run(data if isinstance(data, str | bytes) else json.dumps(data), "--json", *words)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def down_node(labels=None, **parts):
+    changed = copy.deepcopy(NODES[0])
+    changed["metadata"]["labels"] |= labels or {}
+    for part, keys in parts.items():
+        changed[part] |= keys
+    return changed
+
+
+def kindless(items):
+    return [{key: value for key, value in item.items() if key not in ("kind", "apiVersion")} for item in items]
+
+
+def test_each_failed_node_in_scope_has_its_finding_time_price_and_fate():
+    found = explain(SAMPLE)
+    keys = ("name", "finding", "failed_minutes", "usd_per_hour", "removal_at")
+    assert [tuple(map(node.get, keys)) for node in found["nodes"]] == [
+        ("train-1", "down", 50, 55.04, "2026-12-09T03:00:00Z"),
+        ("train-2", "down", 20, 55.04, "2026-12-09T03:00:00Z"),
+        ("serve-1", "degraded", 30, 10.4926, None),
+        ("serve-2", "no-gpu", 165, 10.4926, None),
+    ]
+    assert "over 20% of the pool" in found["nodes"][0]["why_unrepaired"]
+    assert (found["total"], found["in_scope"], found["not_ready_out_of_scope"]) == (6, 5, 1)
+    assert all(source in " ".join(found["cannot_know"]) for source in ("EC2", "ledger"))
+
+
+def test_the_deploy_page_shows_what_is_printed():
+    first_lines = run(json.dumps(SAMPLE)).stdout.splitlines()[:10]
+    assert "\n".join(first_lines) in (ROOT / "docs/deploy.md").read_text()
+
+
+BULK = {"images": [{"names": ["a", "b"], "sizeBytes": 1}]}
+FORMS = {
+    "yaml": yaml.safe_dump(SAMPLE),
+    "yaml with images": yaml.safe_dump({"items": [{**item, "status": item["status"] | BULK} for item in ITEMS]}),
+    "yaml unquoted": yaml.safe_dump(SAMPLE).replace("'", ""),
+    "yaml documents": yaml.safe_dump_all(ITEMS, explicit_start=True),
+    "array": json.dumps(ITEMS),
+    "json lines": "\n".join(map(json.dumps, ITEMS)),
+    "two typed lists": json.dumps({"kind": "NodeList", "items": kindless(NODES)})
+    + json.dumps({"kind": "NodeClaimList", "items": kindless(CLAIMS)}, indent=4),
+    "twice": json.dumps([*ITEMS, *ITEMS]),
+    "powershell": json.dumps(SAMPLE, indent=4).replace("\n", "\r\n").encode("utf-16"),
+    "byte-order mark": yaml.safe_dump(SAMPLE).encode("utf-8-sig"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_dump_reads_the_same(form):
+    assert explain(FORMS[form]) == explain(SAMPLE)
+
+
+def test_nodes_and_claims_may_come_in_two_files():
+    Path("claims.yaml").write_text(yaml.safe_dump({"items": CLAIMS}))
+    assert explain({"items": NODES}, "claims.yaml") == explain(SAMPLE)
+
+
+def test_objects_of_other_kinds_are_skipped_and_named():
+    found = explain([*ITEMS, {"kind": "Pod", "metadata": {"name": "train-1"}}])
+    assert found["nodes"] == explain(SAMPLE)["nodes"]
+    assert "skipped: 'Pod'" in " ".join(found["cannot_know"])
+
+
+def test_it_says_when_claims_or_their_nodes_are_missing():
+    assert "Without NodeClaims" in " ".join(explain(NODES)["cannot_know"])
+    assert "serve-5x7kq" in " ".join(explain([NODES[0], *CLAIMS])["cannot_know"])
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "is empty"),
+        ("NAME    STATUS\ngpu-1   NotReady\n", "kubectl's table"),
+        (json.dumps(SAMPLE)[:-200], "not valid"),
+        (json.dumps({"kind": "PodList", "items": [{"metadata": {"name": "a"}}]}), "no Node, only Pod"),
+        (json.dumps(CLAIMS), "no Node, only NodeClaim"),
+        ('{"kind": "Status", "code": 403}', "only Status"),
+        ("error: You must be logged in to the server", "no Kubernetes object"),
+        ('{"items": [1]}', "no Kubernetes object"),
+        ("[" * 100_000, "too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_is_no_dump_of_nodes_never_passes_for_a_healthy_cluster(data, cause):
+    result = run(data)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_a_dump_over_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(kubectl_output, "LIMIT", 100)
+    assert "larger than the limit" in run(json.dumps(SAMPLE)).stderr
+
+
+def test_an_empty_cluster_has_no_failed_nodes():
+    assert explain({"kind": "List", "items": []})["nodes"] == []
+
+
+def test_an_unknown_price_or_time_is_null_and_never_zero():
+    found = explain(down_node({"node.kubernetes.io/instance-type": "p9.48xlarge"}))
+    assert (found["nodes"][0]["usd_per_hour"], found["cost"]["usd_per_hour"]) == (None, None)
+    [node] = explain(down_node(status={"conditions": NODES[2]["status"]["conditions"], "allocatable": {"cpu": "8"}}))[
+        "nodes"
+    ]
+    assert (node["finding"], node["failed_minutes"]) == ("no-gpu", None)
+
+
+def test_one_malformed_node_is_reported_and_stops_no_other():
+    found = explain([{"kind": "Node", "metadata": {"name": "\x1b[2J[/b]"}, "status": {"conditions": 7}}, NODES[0]])
+    assert [node["finding"] for node in found["nodes"]] == ["suspect", "down"]
+    assert "\\x1b[2J[/b]" in run(json.dumps({"metadata": {"name": "\x1b[2J[/b]"}, "status": 7})).stdout
+
+
+@pytest.mark.parametrize(
+    ("node", "fate"),
+    [
+        (down_node(), "deletes its NodeClaim. If the instance still runs at 03:10"),
+        (down_node(metadata={"labels": {"node.kubernetes.io/instance-type": "g5.xlarge"}}), "terminates its instance"),
+        (down_node({"eks.amazonaws.com/compute-type": "hybrid"}), "Never removed"),
+        (down_node({"karpenter.sh/capacity-type": "reserved"}), "The breaker guards it"),
+        (down_node(metadata={"annotations": {"gpu-backstop/hold-until": "2026-12-09T09:00:00Z"}}), "removal at 09:00"),
+    ],
+)
+def test_the_fate_depends_on_the_kind_of_node_and_its_holds(node, fate):
+    assert fate in explain(node)["nodes"][0]["outlook"]
+
+
+def test_the_settings_come_from_backstop_yaml():
+    Path("backstop.yaml").write_text("scope: all\nalert_after: 1h\ndry_run: true\nprices: {p5.48xlarge: 30}\n")
+    nodes = {node["name"]: node for node in explain(SAMPLE)["nodes"]}
+    assert (nodes["train-1"]["usd_per_hour"], nodes["train-1"]["removal_at"]) == (30, "2026-12-09T03:10:00Z")
+    assert "dry_run" in nodes["web-1"]["outlook"]
+
+
+def test_a_large_outage_is_cut_short_for_people_and_whole_in_json():
+    fleet = [
+        down_node(metadata={"name": f"n-{n}"}, spec={"providerID": f"aws:///us-east-1a/i-{n:017x}"})
+        for n in range(1000)
+    ]
+    assert len(explain(fleet)["nodes"]) == 1000
+    said = run(json.dumps(fleet)).stdout
+    assert "and 980 more" in said
+    assert "Blackout: 1000 of 1000" in said
+
+
+def test_on_a_live_cluster_it_foretells_what_the_backstop_then_does(outage):
+    outage.advance_to(2)
+    outage.happen(nodes=["gpu-2"], condition=SILENT)
+    before = len(outage.calls.attempted)
+    foretold = {node["name"]: node["removal_at"] for node in report(outage, "explain", "--context", "prod")["nodes"]}
+    assert {call.operation.split()[0] for call in outage.calls.attempted[before:]} == {"list"}
+    with outage.intercept(failing("list nodeclaims", ServerError())):
+        assert "Karpenter is doing" in " ".join(report(outage, "explain", "--kubeconfig", "kubeconfig")["cannot_know"])
+    with outage.intercept(failing("list nodes", ServerError())):
+        assert outage.run("explain", "--context", "prod").exit_code == 3
+    assert outage.run("explain").exit_code == 2
+    outage.advance_to(6)
+    fates = observations.fates(outage)
+    assert foretold == {name: stamp(moment_of(fates[name].removed_minute)) for name in ("gpu-1", "gpu-2")}
