@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks.replay.pool import Pool, Server
 from gpu_backstop.core.alerts import notices
-from gpu_backstop.core.fleet.model import NODEPOOL, Claim, Condition, Instance, Machine, Node, State
+from gpu_backstop.core.fleet.model import NODEPOOL, Condition, Instance, InstanceState, Machine, Node, NodeClaim
 from gpu_backstop.core.fleet.ownership import owner_tags
-from gpu_backstop.core.health.clocks import Sight
-from gpu_backstop.core.health.records import Record
-from gpu_backstop.core.health.snapshot import Census, Snapshot, observe_all
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot, observe_all
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.brakes import Breaker
@@ -32,10 +32,10 @@ class Backstop:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, MachineRecord] = {}
         self._removals: dict[str, Removal] = {}
         self._incident = Incident()
-        self._told = notices.Told(installed=True)
+        self._told = notices.NoticeHistory(installed=True)
 
     def act(self, pool: Pool, now: int) -> Iterable[int]:
         at = _time(now)
@@ -51,11 +51,11 @@ class Backstop:
         removing = [key for key, removal in self._removals.items() if not removal.ended]
         keys = dict.fromkeys((*pool.failed, *self._records, *removing))
         machines = {key: _machine(pool, pool.servers[key]) for key in keys}
-        return Snapshot(Census(in_scope=pool.size, pools={_POOL: pool.size}), machines)
+        return Snapshot(NodeCounts(in_scope=pool.size, pools={_POOL: pool.size}), machines)
 
     def _probe(self, pool: Pool, snapshot: Snapshot, at: datetime) -> None:
         policy = self._policy
-        self._records = observe_all(snapshot, self._records, {}, Sight(at, at - _MINUTE), policy)
+        self._records = observe_all(snapshot, self._records, {}, ScanTimes(at, at - _MINUTE), policy)
         digest, self._told = notices.review(snapshot, self._records, Breaker(), self._told, policy, at)
         if digest:
             pool.mails.append(_minute(at))
@@ -79,7 +79,7 @@ class Backstop:
         if plan.clean:
             self._removals = {}
 
-    def _remove(self, pool: Pool, machine: Machine, record: Record, at: datetime) -> None:
+    def _remove(self, pool: Pool, machine: Machine, record: MachineRecord, at: datetime) -> None:
         """Karpenter works in this model, so the first rung always stops the instance before the next round."""
         if rung := next_step(machine, record, None, self._policy, at).rung:
             pool.delete(pool.servers[record.key], "gpu-backstop", _minute(at))
@@ -99,14 +99,16 @@ class Backstop:
 def _machine(pool: Pool, server: Server) -> Machine:
     key, launched = server.id, _time(server.launched)
     if server.stopped is not None:
-        return Machine(key, instance=Instance(key, State.GONE, launched=launched, stopped=_time(server.stopped)))
+        return Machine(
+            key, instance=Instance(key, InstanceState.GONE, launched=launched, stopped=_time(server.stopped))
+        )
     ready = Condition("Unknown" if key in pool.failed else "True", since=_time(server.since))
     deleted = None if server.deleted is None else _time(server.deleted)
     return Machine(
         key,
         Node(key, key, created=launched, instance_id=key, labels=_LABELS, conditions={"Ready": ready}),
-        Claim(key, key, instance_id=key, deleting_since=deleted, terminate_at=deleted),
-        Instance(key, State.RUNNING, launched=launched, tags=_TAGS),
+        NodeClaim(key, key, instance_id=key, deleting_since=deleted, terminate_at=deleted),
+        Instance(key, InstanceState.RUNNING, launched=launched, tags=_TAGS),
     )
 
 

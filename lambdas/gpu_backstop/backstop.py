@@ -18,7 +18,7 @@ from gpu_backstop.adapters.prices import Prices
 from gpu_backstop.adapters.table import Table
 from gpu_backstop.adapters.topic import Topic
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.site import Site
 
@@ -38,8 +38,8 @@ class Backstop:
     prices: Prices
     now: Callable[[], datetime]
 
-    def price_book(self, books: Books) -> PriceBook:
-        return PriceBook(self.policy, self.site.region, books.quotes)
+    def price_book(self, state: LedgerState) -> PriceBook:
+        return PriceBook(self.policy, self.site.region, state.quotes)
 
 
 def connect(aws: Aws, policy: Policy, *, table: str, bucket: str, topic_arn: str, account: str) -> Backstop:

@@ -20,7 +20,7 @@ from gpu_backstop.core.mail.watchdog import fire_drill_mail, self_check_mail
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.probe.run import Emit, Probe
 from gpu_backstop.resource_names import FIRE_DRILL_REASON, METRIC_DIMENSION, METRIC_NAMESPACE, Metric, Variable
-from gpu_backstop.round.execution import Answer, Holder, send
+from gpu_backstop.round.execution import IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.run import run_round
 from gpu_backstop.round.selfcheck import run_checks
 
@@ -45,7 +45,7 @@ def probe(_: object, context: LambdaContext) -> None:
 
 
 @logger.inject_lambda_context
-def round(event: dict[str, Any], context: LambdaContext) -> Answer:
+def round(event: dict[str, Any], context: LambdaContext) -> StateMachineReply:
     request = parse(event, Request)
     _, backstop = _connect(_Environment.read(context))
     if request.step == "self-check":
@@ -54,13 +54,13 @@ def round(event: dict[str, Any], context: LambdaContext) -> Answer:
         return _fire_drill(backstop, request.alarm_reason)
     if not request.execution:
         raise ValueError(f"the step {request.step} needs the execution that asks for it")
-    holder = Holder(backstop, request.execution)
+    lock = IncidentLock(backstop, request.execution)
     if request.step == "round":
-        return run_round(backstop, holder)
-    return {"claim": holder.claim, "mailed": holder.mailed, "crashed": holder.crashed}[request.step]()
+        return run_round(backstop, lock)
+    return {"claim": lock.claim, "mailed": lock.mailed, "crashed": lock.crashed}[request.step]()
 
 
-def _self_check(backstop: Backstop) -> Answer:
+def _self_check(backstop: Backstop) -> StateMachineReply:
     checks = run_checks(backstop)
     failed = [check.name for check in checks if check.problem]
     with _metrics(backstop) as emit:
@@ -70,11 +70,11 @@ def _self_check(backstop: Backstop) -> Answer:
     return {"failed": failed}
 
 
-def _fire_drill(backstop: Backstop, reason: str) -> Answer:
+def _fire_drill(backstop: Backstop, reason: str) -> StateMachineReply:
     """It never claims the incident, and only the holder of the incident can remove."""
     checks = run_checks(backstop)
     results = [{"name": check.name, "problem": check.problem, "fix": check.fix} for check in checks]
-    return {**send(fire_drill_mail(backstop.site, checks)), "test": {"reason": reason, "checks": results}}
+    return {**mail_reply(fire_drill_mail(backstop.site, checks)), "test": {"reason": reason, "checks": results}}
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
-from gpu_backstop.adapters.aws import explain
+from gpu_backstop.adapters.aws import error_message
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.cluster import event_time
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.health.console_log import console_clues
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.rbac import Resource
 from gpu_backstop.core.removal import receipts
-from gpu_backstop.core.removal.steps import Traces
+from gpu_backstop.core.removal.steps import ReceiptSummary
 
 COLLECT_SECONDS = 12.0
 STORE_SECONDS = 6.0
@@ -28,14 +28,14 @@ _Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class ReceiptDecision:
     action: str  # a rung, or "quarantine"
     reason: str
     at: datetime  # the same on a retry, so that it overwrites its receipt
     incident: str | None = None
 
 
-class Clerk:
+class ReceiptWriter:
     """Serves one invocation. A source that fails slowly is not asked again, or its delay would add up over a fleet."""
 
     def __init__(self, backstop: Backstop) -> None:
@@ -49,13 +49,13 @@ class Clerk:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def file(self, machine: Machine, record: Record, decision: Decision) -> Traces:
+    def write(self, machine: Machine, record: MachineRecord, decision: ReceiptDecision) -> ReceiptSummary:
         """Collect the receipt and, unless this is a dry run, store it."""
         found, missing = self._gather(self._sources(machine, record), COLLECT_SECONDS)
         log = found.pop("console", "")
         workloads, clues = receipts.workloads(found.get("pods", ())), console_clues(log)
         if self._backstop.policy.dry_run:
-            return Traces(workloads, clues)
+            return ReceiptSummary(workloads, clues)
         receipt = {
             **self._header(record, decision),
             **dict.fromkeys(missing),
@@ -68,10 +68,10 @@ class Clerk:
         _, failed = self._gather({"bucket": lambda: self._backstop.bucket.put(key, receipt)}, STORE_SECONDS)
         if failed:
             logger.warning("receipt not stored", machine=record.key, why=failed["bucket"])
-            return Traces(workloads, clues, receipt_error=failed["bucket"])
-        return Traces(workloads, clues, receipt=key)
+            return ReceiptSummary(workloads, clues, receipt_error=failed["bucket"])
+        return ReceiptSummary(workloads, clues, receipt=key)
 
-    def _header(self, record: Record, decision: Decision) -> dict[str, object]:
+    def _header(self, record: MachineRecord, decision: ReceiptDecision) -> dict[str, object]:
         site, now = self._backstop.site, self._backstop.now()
         return {
             "version": receipts.RECEIPT_VERSION,
@@ -88,7 +88,7 @@ class Clerk:
             },
         }
 
-    def _sources(self, machine: Machine, record: Record) -> Sources:
+    def _sources(self, machine: Machine, record: MachineRecord) -> Sources:
         cluster, instances, name = self._backstop.cluster, self._backstop.instances, record.identity.name
 
         def manifest(resource: Resource, name: str | None) -> receipts.Json:
@@ -125,7 +125,7 @@ class Clerk:
                 missing[name] = f"no answer in {seconds:g} s"
                 self._given_up[name] = f"not asked: it gave {missing[name]} for an earlier node"
             elif isinstance(error := future.exception(), Exception):
-                missing[name] = explain(error)
+                missing[name] = error_message(error)
             else:
                 found[name] = future.result()
         return found, missing
@@ -136,7 +136,7 @@ class Clerk:
             return ask()
         except Exception as error:
             if time.monotonic() - began >= _SLOW_SECONDS:
-                self._given_up[name] = f"not asked: it failed slowly for an earlier node ({explain(error)})"
+                self._given_up[name] = f"not asked: it failed slowly for an earlier node ({error_message(error)})"
             raise
 
 

@@ -6,75 +6,79 @@ from datetime import datetime
 
 from gpu_backstop.adapters.ec2 import RECENTLY, Ec2Error
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.fleet.model import Instance, Machine, State, instance_id_of, is_accelerated_type
-from gpu_backstop.core.health.clocks import Sight
-from gpu_backstop.core.health.records import Record, observe
-from gpu_backstop.core.health.snapshot import Roll, Snapshot, assemble, call_roll, observe_all
-from gpu_backstop.core.ledger_state import Books
-from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine, instance_id_of, is_accelerated_type
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.records import MachineRecord, observe
+from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes, observe_all
+from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.removal.brakes import Breaker
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
-    books: Books  # as they were before it
+class Scan:
+    state: LedgerState  # as they were before it
     snapshot: Snapshot
-    records: dict[str, Record]
+    records: dict[str, MachineRecord]
     at: datetime
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class FreshRead:
     machine: Machine
-    record: Record | None
+    record: MachineRecord | None
     ec2_error: Ec2Error | None
 
 
-def take_survey(backstop: Backstop, books: Books, *, find_unjoined: bool) -> Survey:
+def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool) -> Scan:
     """Raises ClusterError if the cluster cannot be read. EC2's failure is only noted: clocks go on without it."""
-    now, policy, known = backstop.now(), backstop.policy, books.known
-    roll = backstop.cluster.over_nodes(lambda nodes: call_roll(nodes, known, policy))
-    nodeless = sorted(key for key in known if key not in roll.joined)
-    silent = [key for key, node in roll.bystanders.items() if node.ready_status == "Unknown"]
+    now, policy, known = backstop.now(), backstop.policy, state.known
+    listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy))
+    nodeless = sorted(key for key in known if key not in listing.joined)
+    silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]
     instances: list[Instance] = []
     ec2_error = None
     try:
-        instances = backstop.instances.look_up([key for key in (*roll.kept, *nodeless, *silent) if instance_id_of(key)])
-        unjoined = _find_unjoined(backstop, books, roll, known, now) if find_unjoined else []
+        instances = backstop.instances.look_up(
+            [key for key in (*listing.kept, *nodeless, *silent) if instance_id_of(key)]
+        )
+        unjoined = _find_unjoined(backstop, state, listing, known, now) if find_unjoined else []
         instances += unjoined
         nodeless += [instance.id for instance in unjoined]
     except Ec2Error as error:
         ec2_error = str(error)
-    wanted = {*roll.kept, *nodeless} - {instance.id for instance in instances if instance.state.is_final}
-    claims = backstop.cluster.claims(wanted, _claim_names(wanted, roll, instances)) if wanted else []
-    snapshot = assemble(roll, nodeless, claims, instances, ec2_error)
-    records = observe_all(snapshot, books.records, books.quarantines, Sight(now, books.watch.last_seen), policy)
-    return Survey(books, snapshot, records, now)
+    wanted = {*listing.kept, *nodeless} - {instance.id for instance in instances if instance.state.is_final}
+    claims = backstop.cluster.claims(wanted, _claim_names(wanted, listing, instances)) if wanted else []
+    snapshot = assemble(listing, nodeless, claims, instances, ec2_error)
+    records = observe_all(snapshot, state.records, state.quarantines, ScanTimes(now, state.probe.last_seen), policy)
+    return Scan(state, snapshot, records, now)
 
 
-def _claim_names(keys: Iterable[str], roll: Roll, instances: Iterable[Instance]) -> set[str | None]:
+def _claim_names(keys: Iterable[str], listing: NodeListing, instances: Iterable[Instance]) -> set[str | None]:
     """As each machine's Node or else its instance names its NodeClaim, if it does."""
     tagged = {instance.id: instance.tags.get("karpenter.sh/nodeclaim") for instance in instances}
-    return {(roll.kept[key].claim_name if key in roll.kept else None) or tagged.get(key) for key in keys}
+    return {(listing.kept[key].claim_name if key in listing.kept else None) or tagged.get(key) for key in keys}
 
 
 def _find_unjoined(
-    backstop: Backstop, books: Books, roll: Roll, known: Container[str], now: datetime
+    backstop: Backstop, state: LedgerState, listing: NodeListing, known: Container[str], now: datetime
 ) -> list[Instance]:
     """An instance lacks a Node because it is new or because a Node left. While none leaves, the new ones are enough."""
 
     def is_stray(instance_id: str) -> bool:
-        return instance_id not in roll.joined and instance_id not in known
+        return instance_id not in listing.joined and instance_id not in known
 
-    watch = books.watch
-    if watch.swept == roll.census.fingerprint and watch.last_seen and now - watch.last_seen < RECENTLY:
+    probe = state.probe
+    if probe.swept == listing.counts.fingerprint and probe.last_seen and now - probe.last_seen < RECENTLY:
         found = [instance for instance in backstop.instances.launched_recently(now) if is_stray(instance.id)]
     else:
         found = backstop.instances.look_up(set(filter(is_stray, backstop.instances.tagged_ids())))
-    return [instance for instance in found if instance.state is State.RUNNING and is_accelerated_type(instance.type)]
+    return [
+        instance for instance in found if instance.state is InstanceState.RUNNING and is_accelerated_type(instance.type)
+    ]
 
 
-def look_again(backstop: Backstop, survey: Survey, record: Record) -> Look:
+def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     """The Node is read last, as its health is what matters most to be fresh."""
     identity, key = record.identity, record.key
     instance, ec2_error = None, None
@@ -92,11 +96,11 @@ def look_again(backstop: Backstop, survey: Survey, record: Record) -> Look:
         instance,
     )
     quarantine = backstop.ledger.quarantine(key) if record.quarantined else None
-    sight = Sight(backstop.now(), survey.at)
-    return Look(machine, observe(machine, record, quarantine, sight, backstop.policy), ec2_error)
+    times = ScanTimes(backstop.now(), scan.at)
+    return FreshRead(machine, observe(machine, record, quarantine, times, backstop.policy), ec2_error)
 
 
-def describe(backstop: Backstop, survey: Survey, breaker: Breaker) -> Situation:
+def mail_context(backstop: Backstop, scan: Scan, breaker: Breaker) -> MailContext:
     now = backstop.now()
-    prices, pause = backstop.price_book(survey.books), survey.books.active_pause(now)
-    return Situation(backstop.site, backstop.policy, prices, survey.snapshot, survey.records, breaker, pause, now)
+    prices, pause = backstop.price_book(scan.state), scan.state.active_pause(now)
+    return MailContext(backstop.site, backstop.policy, prices, scan.snapshot, scan.records, breaker, pause, now)

@@ -7,16 +7,16 @@ import msgspec
 
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.manifests import parse_claim, parse_node
-from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import Quarantine
-from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
+from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
 from gpu_backstop.core.policy import ALARM_LEAD
 from gpu_backstop.core.removal import incidents
-from gpu_backstop.core.removal.brakes import Action, Breaker, admit, is_guarded
+from gpu_backstop.core.removal.brakes import Breaker, CountedAction, admit, is_guarded
 from gpu_backstop.core.removal.eligibility import is_overdue, longest_failure, needs_quarantine
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import newly_ended, plan_round
-from gpu_backstop.core.removal.steps import Rung, intend, is_leftover, next_step
+from gpu_backstop.core.removal.steps import RemovalAction, is_leftover, next_step, removal_record_for
 from testing.hunt.fleet import EPOCH, moment, written
 from testing.hunt.world import World
 
@@ -57,7 +57,7 @@ class CoreRig(World):
             self.oracle.trouble()
             is_close = False
         else:
-            snapshot, self._records, now = self._survey()
+            snapshot, self._records, now = self._scan()
             self._last_seen = now
             if self.policy.quarantines_nodes:
                 self._quarantine(snapshot, now)
@@ -67,18 +67,18 @@ class CoreRig(World):
         if not self._incident.holder and (is_close or self._incident.opened_at):
             self.sound_alarm()
 
-    def _survey(self):
+    def _scan(self):
         now, servers = moment(self.now), self.fleet.servers
         known = {*self._records, *self._quarantines, *(key for key, ours in self._removals.items() if not ours.ended)}
         nodes, claims, instances = zip(*map(self._parse, servers), strict=True)
-        roll = call_roll(filter(None, nodes), known, self.policy)
+        listing = filter_nodes(filter(None, nodes), known, self.policy)
         nodeless = [s.id for s in servers if not s.node and s.kind != "hybrid" and (s.id in known or self._is_stray(s))]
         ec2_error = "EC2 is down" if "ec2" in self.outages else None
         if ec2_error:
             self.oracle.trouble()
-        snapshot = assemble(roll, nodeless, filter(None, claims), () if ec2_error else instances, ec2_error)
-        sight = Sight(now, self._last_seen)
-        return snapshot, observe_all(snapshot, self._records, self._quarantines, sight, self.policy), now
+        snapshot = assemble(listing, nodeless, filter(None, claims), () if ec2_error else instances, ec2_error)
+        times = ScanTimes(now, self._last_seen)
+        return snapshot, observe_all(snapshot, self._records, self._quarantines, times, self.policy), now
 
     def _is_stray(self, server):
         return server.is_running and server.kind not in ("cpu", "foreign") and "ec2" not in self.outages
@@ -112,7 +112,7 @@ class CoreRig(World):
             return False
         if begun or not is_guarded(record, policy):
             return True
-        self._breaker = admit(self._breaker, record.key, Action(what, now), snapshot.census.in_scope, policy)
+        self._breaker = admit(self._breaker, record.key, CountedAction(what, now), snapshot.counts.in_scope, policy)
         return self._breaker.has_admitted(record.key, what, policy, now)
 
     def _execute(self, name):
@@ -131,7 +131,7 @@ class CoreRig(World):
             self.oracle.trouble()
             self._incident = incidents.open_(self._incident)
             return self._mail((), closing=False)
-        snapshot, records, now = self._survey()
+        snapshot, records, now = self._scan()
         if not self._incident.opened_at and not any(is_overdue(r, self.policy, now) for r in records.values()):
             self._incident = incidents.release(self._incident)
             return None
@@ -161,14 +161,14 @@ class CoreRig(World):
             return
         if not self._may_act(record, "removal", snapshot, now, begun=removal is not None):
             return
-        intent = intend(rung, machine, record, removal, self._incident, self.policy, now)
+        intent = removal_record_for(rung, machine, record, removal, self._incident, self.policy, now)
         self._removals[record.key] = replace(intent, done=True)
         self.oracle.receipt_offered(server)
         self.oracle.intent_recorded(server)
-        if rung is Rung.TERMINATE:
+        if rung is RemovalAction.TERMINATE:
             self.oracle.act("terminate", server)
             self.fleet.is_terminated(server)
-        elif rung is Rung.CORDON:
+        elif rung is RemovalAction.CORDON:
             self.oracle.act("cordon", server)
             self.fleet.change(server, cordoned="removal")
         else:

@@ -12,7 +12,7 @@ from math import ceil, inf
 from testing.hunt.dossier import Dossier
 from testing.hunt.fleet import MINUTE
 
-PATIENCE = 10 * MINUTE
+ESCALATE_AFTER = 10 * MINUTE
 
 
 class Broken(AssertionError):
@@ -134,7 +134,7 @@ class Oracle:
         require(dossier.tried is not None, "it was not written down first")
         if act == "terminate":
             require(server.kind != "auto", "only AWS can terminate it")
-            require(not server.has_claim or now >= dossier.first_rung + PATIENCE, "Karpenter had no 10 minutes")
+            require(not server.has_claim or now >= dossier.first_rung + ESCALATE_AFTER, "Karpenter had no 10 minutes")
             if server.node and not server.is_down:
                 told = server.cordoned or server.claim_deleted is not None or not self.rules.drain_grace
                 require(told and now >= dossier.first_rung + self.rules.drain_grace, "it had no time to drain")
@@ -245,7 +245,7 @@ class Oracle:
         self._require(mailed or now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
         braked = rules.dry_run or rules.guards == "all" or server.kind in ("reserved", "protected", "auto", "foreign")
         if not braked:
-            last_round = max(first_round, self._paused_until + repeat) + ceil(PATIENCE / repeat) * repeat
+            last_round = max(first_round, self._paused_until + repeat) + ceil(ESCALATE_AFTER / repeat) * repeat
             self._require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
 
     # Reading the dossiers

@@ -23,13 +23,13 @@ from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.topic import Topic
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.removal.brakes import Pause, Reset
 from gpu_backstop.core.site import Site
 from gpu_backstop.probe.run import Probe
 from gpu_backstop.resource_names import Metric
 from gpu_backstop.round import remover
-from gpu_backstop.round.execution import Holder
+from gpu_backstop.round.execution import IncidentLock
 from gpu_backstop.round.run import run_round
 from testing.hunt import services
 from testing.hunt.fleet import MINUTE, moment, written
@@ -137,7 +137,7 @@ class Rig(World):
             self.backstop.ledger.set_pause(Pause(written(until)))
 
     def reset_breaker(self):
-        if trip := self.books().breaker.trip:
+        if trip := self.state().breaker.trip:
             self.backstop.ledger.reset_breaker(Reset(trip, "oncall", written(self.now)))
             self.oracle.breaker_was_reset()
 
@@ -191,7 +191,7 @@ class Rig(World):
 
     def invoke(self, payload):
         """As `handlers.round` does."""
-        step, holder = payload["step"], Holder(self.backstop, payload["execution"])
+        step, holder = payload["step"], IncidentLock(self.backstop, payload["execution"])
         if step == "round":
             self.oracle.round_begins()
         with self._as(step) as invocation:
@@ -209,7 +209,7 @@ class Rig(World):
 
     # What a test looks at
 
-    def books(self):
+    def state(self):
         with self._as(None):
             return self.backstop.ledger.read()
 
@@ -289,7 +289,7 @@ class Rig(World):
 def _error(service, fault):
     if service == "kubernetes":
         kind = Overloaded if fault == "throttle" else ClusterError
-        return kind(Cause.UNREACHABLE if fault == "timeout" else Cause.API_ERROR, fault)
+        return kind(ReadFailureCause.UNREACHABLE if fault == "timeout" else ReadFailureCause.API_ERROR, fault)
     if fault == "timeout":
         return ReadTimeoutError(endpoint_url=service)
     return services.refusal("ThrottlingException" if fault == "throttle" else "InternalError")

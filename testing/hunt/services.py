@@ -8,7 +8,7 @@ import msgspec
 from botocore.exceptions import ClientError
 
 from gpu_backstop.adapters.kube_http import Conflict, NotFound
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, written
 
 _EC2_FORGETS_AFTER = 60 * MINUTE
@@ -56,12 +56,12 @@ class Kube(_Service):
     def _serve(self, method, kind, name, body):
         server = next((server for server in self._having(kind) if server.name == name), None)
         if server is None:
-            raise NotFound(Cause.API_ERROR, "HTTP 404")
+            raise NotFound(ReadFailureCause.API_ERROR, "HTTP 404")
         if method != "GET":
             stored = (server.as_node() if kind == "nodes" else server.as_claim())["metadata"]
             read = body.get("preconditions") or body["metadata"]
             if (read["uid"], read["resourceVersion"]) != (stored["uid"], stored["resourceVersion"]):
-                raise Conflict(Cause.API_ERROR, "HTTP 409")
+                raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
             self._write(method, kind, server, read.get("annotations"))
         return self._raw(kind, server)
 

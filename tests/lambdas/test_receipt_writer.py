@@ -10,7 +10,7 @@ from gpu_backstop import receipt_writer
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.core.site import Site
-from gpu_backstop.receipt_writer import Clerk, Decision
+from gpu_backstop.receipt_writer import ReceiptDecision, ReceiptWriter
 from tests.lambdas.core.builders import at, changed, instance_id, machine, policy, watch
 
 SECRET = "hunter2"
@@ -50,16 +50,16 @@ def world():
     )
 
 
-def file(clerk, seen=None):
+def file(writer, seen=None):
     seen = seen or machine()
-    return clerk.file(
-        seen, watch((0, machine()), until=0), Decision("delete-nodeclaim", "overdue", at(45), "20261209-0259")
+    return writer.write(
+        seen, watch((0, machine()), until=0), ReceiptDecision("delete-nodeclaim", "overdue", at(45), "20261209-0259")
     )
 
 
 def filed(world, seen=None):
-    with Clerk(world) as clerk:
-        traces = file(clerk, seen)
+    with ReceiptWriter(world) as writer:
+        traces = file(writer, seen)
     return traces, json.loads(world.stored[traces.receipt])
 
 
@@ -98,15 +98,15 @@ def test_what_could_not_be_collected_is_null_with_its_reason(world):
 
 def test_a_bucket_that_refuses_loses_the_receipt_and_not_the_clues(world):
     world.bucket.put = refuse
-    with Clerk(world) as clerk:
-        traces = file(clerk)
+    with ReceiptWriter(world) as writer:
+        traces = file(writer)
     assert (traces.receipt, traces.receipt_error, traces.workloads) == (None, "refused", ("serve/llm",))
 
 
 def test_a_dry_run_stores_nothing(world):
     world.policy = policy(dry_run=True)
-    with Clerk(world) as clerk:
-        assert file(clerk).workloads == ("serve/llm",)
+    with ReceiptWriter(world) as writer:
+        assert file(writer).workloads == ("serve/llm",)
     assert world.stored == {}
 
 
@@ -115,8 +115,8 @@ def test_a_bucket_that_hangs_is_left_behind_and_not_asked_again(world, monkeypat
     monkeypatch.setattr(receipt_writer, "STORE_SECONDS", 0)
     released = Event()
     world.bucket.put = lambda *_: released.wait()
-    with Clerk(world) as clerk:
-        errors = [file(clerk).receipt_error for _ in range(2)]
+    with ReceiptWriter(world) as writer:
+        errors = [file(writer).receipt_error for _ in range(2)]
     released.set()
     assert errors == ["no answer in 0 s", "not asked: it gave no answer in 0 s for an earlier node"]
 
@@ -126,9 +126,9 @@ def test_a_source_is_asked_again_only_if_it_failed_fast(world, monkeypatch, seco
     calls = []
     monkeypatch.setattr(receipt_writer, "time", SimpleNamespace(monotonic=itertools.count(0, seconds).__next__))
     world.instances.console_log = lambda id: refuse(calls.append(id))
-    with Clerk(world) as clerk:
-        file(clerk)
-        file(clerk)
+    with ReceiptWriter(world) as writer:
+        file(writer)
+        file(writer)
     assert len(calls) == asked
 
 

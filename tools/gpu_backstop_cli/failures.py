@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from botocore import exceptions as botocore
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, explain
+from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, error_message
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.adapters.ledger import LedgerError
 from gpu_backstop.adapters.table import Unwritten
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_cli.exits import PROBLEM, UNABLE, Refused, Unable, fail, refusing_bad_input
 from gpu_backstop_config.validation_errors import printable
 
@@ -21,11 +21,11 @@ _LAPSED = (botocore.SSOError, botocore.TokenRetrievalError, botocore.CredentialR
 _REJECTED = ("ExpiredToken", "RequestExpired", "InvalidClientTokenId", "UnrecognizedClient", "AuthFailure")
 _DENIED = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
 _CLUSTER_SAYS = {
-    Cause.UNAUTHORIZED: "The cluster does not know you; use a --profile or --context that it does",
-    Cause.FORBIDDEN: "You lack a right in the cluster",
-    Cause.UNREACHABLE: "The cluster's API cannot be reached from here",
-    Cause.UNTRUSTED: "The cluster's certificate is not signed by its CA",
-    Cause.NO_CLUSTER: "EKS does not describe the cluster",
+    ReadFailureCause.UNAUTHORIZED: "The cluster does not know you; use a --profile or --context that it does",
+    ReadFailureCause.FORBIDDEN: "You lack a right in the cluster",
+    ReadFailureCause.UNREACHABLE: "The cluster's API cannot be reached from here",
+    ReadFailureCause.UNTRUSTED: "The cluster's certificate is not signed by its CA",
+    ReadFailureCause.NO_CLUSTER: "EKS does not describe the cluster",
 }
 
 
@@ -37,10 +37,10 @@ def reporting_failures() -> Iterator[None]:
         except Refused as refusal:
             fail("\n".join(map(printable, str(refusal).split("\n"))), PROBLEM)
         except FAILURES as error:
-            fail(printable(in_a_line(error)), UNABLE)
+            fail(printable(explain_failure(error)), UNABLE)
 
 
-def in_a_line(error: Exception) -> str:
+def explain_failure(error: Exception) -> str:
     if isinstance(error, Conflict):
         return "The node changed between the read and the write. Run the command again."
     if isinstance(error, ClusterError):
@@ -48,7 +48,7 @@ def in_a_line(error: Exception) -> str:
     if isinstance(error, _NO_CREDENTIALS):
         return "No AWS credentials were found. Sign in, or give --profile."
     if isinstance(error, _LAPSED) or error_code(error).startswith(_REJECTED):
-        return f"Your AWS credentials are expired or invalid; sign in again ({explain(error)})."
+        return f"Your AWS credentials are expired or invalid; sign in again ({error_message(error)})."
     if error_code(error).startswith(_DENIED):
-        return f"You lack a right in AWS ({explain(error)})."
-    return explain(error) if isinstance(error, AWS_ERRORS) else str(error)
+        return f"You lack a right in AWS ({error_message(error)})."
+    return error_message(error) if isinstance(error, AWS_ERRORS) else str(error)

@@ -6,23 +6,23 @@ from datetime import datetime
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.fleet.model import Kind, Machine, Node
-from gpu_backstop.core.health.holds import HOLD_UNTIL, Source
+from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
+from gpu_backstop.core.health.holds import HOLD_UNTIL, HoldSource
 from gpu_backstop.core.health.records import holds_of
-from gpu_backstop.core.ledger_state import Books
-from gpu_backstop.core.mail.listing import say_hold
+from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.mail.listing import describe_hold
 from gpu_backstop.core.times import write_time
 from gpu_backstop_cli.connect.lookup import Found, find_machine, is_ours
 from gpu_backstop_cli.exits import Refused, Unable
-from gpu_backstop_cli.failures import in_a_line
+from gpu_backstop_cli.failures import explain_failure
 from gpu_backstop_cli.output import say, utc
 
 _ATTEMPTS = 3
 
 
 def hold(backstop: Backstop, name: str, until: datetime) -> None:
-    books, now = backstop.ledger.read(), backstop.now()
-    found = find_machine(backstop, books, name)
+    state, now = backstop.ledger.read(), backstop.now()
+    found = find_machine(backstop, state, name)
     machine, obstacle = found.machine, found.cluster_error
     if machine.has_ended:
         raise Refused(f"It is too late to hold {found.name}: its instance is shutting down or gone.")
@@ -31,20 +31,20 @@ def hold(backstop: Backstop, name: str, until: datetime) -> None:
             _annotate(backstop, machine.node, write_time(until))
         except ClusterError as error:
             obstacle = error
-    source = Source.ANNOTATION if machine.node and not obstacle else Source.TAG
-    if source is Source.TAG:
-        _tag_instead(backstop, found, in_a_line(obstacle) if obstacle else "It has no Node.", write_time(until))
-    where = "annotation" if source is Source.ANNOTATION else f"EC2 tag on {machine.key}"
-    say(f"{found.name} is held until {utc(until, now)}, by the {where}.", *_others(backstop, books, machine, {source}))
-    if (removal := books.removals.get(machine.key)) and not removal.ended:
+    source = HoldSource.ANNOTATION if machine.node and not obstacle else HoldSource.TAG
+    if source is HoldSource.TAG:
+        _tag_instead(backstop, found, explain_failure(obstacle) if obstacle else "It has no Node.", write_time(until))
+    where = "annotation" if source is HoldSource.ANNOTATION else f"EC2 tag on {machine.key}"
+    say(f"{found.name} is held until {utc(until, now)}, by the {where}.", *_others(backstop, state, machine, {source}))
+    if (removal := state.removals.get(machine.key)) and not removal.ended:
         say(f"Its removal began at {utc(removal.started, now)} ({removal.rung}). A hold does not undo that.")
-    if (owner := machine.node or machine.instance) and owner.kind is not Kind.PLAIN:
+    if (owner := machine.node or machine.instance) and owner.kind is not NodeKind.PLAIN:
         say("A hold binds only the backstop: Karpenter or EKS may still replace the node.")
 
 
 def release(backstop: Backstop, name: str) -> None:
-    books = backstop.ledger.read()
-    found = find_machine(backstop, books, name)
+    state = backstop.ledger.read()
+    found = find_machine(backstop, state, name)
     machine, lifted = found.machine, []
     if machine.instance and HOLD_UNTIL in machine.instance.tags and is_ours(backstop, machine.instance):
         backstop.instances.tag(machine.key, HOLD_UNTIL, None)
@@ -52,17 +52,17 @@ def release(backstop: Backstop, name: str) -> None:
     if machine.node and HOLD_UNTIL in machine.node.annotations:
         _annotate(backstop, machine.node, None)
         lifted.append("the annotation")
-    if not found.cluster_error and _forget_outlived(backstop, books, machine):
+    if not found.cluster_error and _forget_outlived(backstop, state, machine):
         lifted.append("the annotation that its Node had")
     say(f"Took {' and '.join(lifted)} off {found.name}." if lifted else f"Found no {HOLD_UNTIL} on {found.name}.")
     if not (unread := found.cluster_error or found.ec2_error):
-        machine = find_machine(backstop, books := backstop.ledger.read(), name).machine
-        say(*_others(backstop, books, machine, set()) or ["No hold remains."])
-    if machine.key in books.quarantines:
+        machine = find_machine(backstop, state := backstop.ledger.read(), name).machine
+        say(*_others(backstop, state, machine, set()) or ["No hold remains."])
+    if machine.key in state.quarantines:
         say("It stays in quarantine: only `gpu-backstop readmit` lifts that.")
     if unread:
         what = "annotations" if found.cluster_error else "EC2 tags"
-        raise Unable(f"It may still be held, as its {what} could not be read. {in_a_line(unread)}")
+        raise Unable(f"It may still be held, as its {what} could not be read. {explain_failure(unread)}")
 
 
 def _annotate(backstop: Backstop, node: Node, value: str | None) -> None:
@@ -90,9 +90,9 @@ def _tag_instead(backstop: Backstop, found: Found, why: str, value: str) -> None
     say(why)
 
 
-def _forget_outlived(backstop: Backstop, books: Books, machine: Machine) -> bool:
+def _forget_outlived(backstop: Backstop, state: LedgerState, machine: Machine) -> bool:
     """A hold outlives its Node, in the ledger."""
-    record = books.records.get(machine.key)
+    record = state.records.get(machine.key)
     outlived = {hold.source for hold in holds_of(machine, record, backstop.policy) if hold.outlived}
     if record is None or not outlived:
         return False
@@ -101,10 +101,10 @@ def _forget_outlived(backstop: Backstop, books: Books, machine: Machine) -> bool
     return True
 
 
-def _others(backstop: Backstop, books: Books, machine: Machine, besides: set[Source]) -> list[str]:
+def _others(backstop: Backstop, state: LedgerState, machine: Machine, besides: set[HoldSource]) -> list[str]:
     now = backstop.now()
     return [
-        say_hold(hold, utc(hold.until, now) if hold.until else "")
-        for hold in holds_of(machine, books.records.get(machine.key), backstop.policy)
+        describe_hold(hold, utc(hold.until, now) if hold.until else "")
+        for hold in holds_of(machine, state.records.get(machine.key), backstop.policy)
         if hold.is_active(now) and hold.source not in besides
     ]

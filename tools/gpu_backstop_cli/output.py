@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from gpu_backstop.core.times import say_time, write_time
+from gpu_backstop.core.times import format_time, write_time
 from gpu_backstop_config.validation_errors import printable
 
 
@@ -36,7 +36,7 @@ def columns(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def utc(time: datetime, now: datetime) -> str:
-    return f"{say_time(time, now)} UTC"
+    return f"{format_time(time, now)} UTC"
 
 
 def stamp(time: datetime | None) -> str | None:

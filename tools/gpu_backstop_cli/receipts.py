@@ -9,14 +9,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from gpu_backstop.adapters.bucket import PREFIX, Bucket, node_prefix
-from gpu_backstop.core.durations import say_duration
+from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.fleet.model import instance_id_of
 from gpu_backstop.core.removal.receipts import RECEIPT_VERSION, workloads
-from gpu_backstop.core.removal.steps import Rung
+from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.wording import tallied
 from gpu_backstop_cli.exits import Unable
 
-_ACTIONS = "|".join((*Rung, "quarantine", "readmit"))
+_ACTIONS = "|".join((*RemovalAction, "quarantine", "readmit"))
 _KEY = re.compile(rf"{PREFIX}([^/]*)/(\d{{4}})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z-({_ACTIONS})-(.*)\.json")
 _CONSOLE_LINES = 5
 
@@ -44,7 +44,7 @@ def read_receipt(bucket: Bucket, entry: Entry) -> dict[str, Any]:
         raise Unable(f"{entry.key} is not a receipt: it holds no JSON object.") from None
 
 
-def say_receipt(entry: Entry, receipt: Mapping[str, Any]) -> list[str]:
+def describe_receipt(entry: Entry, receipt: Mapping[str, Any]) -> list[str]:
     if receipt.get("version") == RECEIPT_VERSION:
         facts = [(title, text) for title, text in _facts(receipt) if text]
     else:
@@ -71,7 +71,7 @@ def _facts(receipt: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     yield "Incident", decision.get("incident")
     yield "Machine", ", ".join(filter(None, map(identity.get, ("instance_type", "zone", "pool", "ami"))))
     yield "Fault", ": ".join(filter(None, map(fault.get, ("finding", "evidence", "detail"))))
-    yield "Failed", say_duration(timedelta(seconds=clock["failed_seconds"])) if clock else None
+    yield "Failed", format_duration(timedelta(seconds=clock["failed_seconds"])) if clock else None
     yield "DCGM", ", ".join(f"{test} {status}" for test, status in dcgm.get("tests", {}).items())
     yield "Pods", tallied(workloads(receipt.get("pods") or ()))
     yield from (("Clue", clue) for clue in receipt.get("clues") or ())

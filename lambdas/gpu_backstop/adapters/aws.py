@@ -12,7 +12,7 @@ AWS_ERRORS = (BotoCoreError, ClientError)
 _THROTTLED = frozenset({"RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"})
 
 
-class Patience(Enum):
+class Timeouts(Enum):
     """Read time-out in seconds, and attempts."""
 
     NORMAL = (10, 4)
@@ -24,10 +24,10 @@ class Aws:
 
     def __init__(self, session: boto3.Session) -> None:
         self.session = session
-        self._clients: dict[tuple[str, Patience, str | None], Any] = {}
+        self._clients: dict[tuple[str, Timeouts, str | None], Any] = {}
         self._lock = Lock()  # clients can be shared between threads; the session that makes them cannot
 
-    def client(self, service: str, patience: Patience = Patience.NORMAL, region: str | None = None) -> Any:
+    def client(self, service: str, patience: Timeouts = Timeouts.NORMAL, region: str | None = None) -> Any:
         with self._lock:
             if (key := (service, patience, region)) not in self._clients:
                 seconds, attempts = patience.value
@@ -49,7 +49,7 @@ def is_throttle(error: Exception) -> bool:
     return error_code(error) in _THROTTLED
 
 
-def explain(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     if isinstance(error, ClientError):
         return f"{error.operation_name}: {error_code(error)}: {error.response.get('Error', {}).get('Message')}"[:300]
     return (str(error) or type(error).__name__)[:300]

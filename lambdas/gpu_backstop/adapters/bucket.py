@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from gpu_backstop.adapters.aws import Aws, Patience
+from gpu_backstop.adapters.aws import Aws, Timeouts
 
 PREFIX = "receipts/"
 
@@ -26,7 +26,7 @@ class Bucket:
 
     def put(self, key: str, receipt: Mapping[str, object]) -> None:
         body = msgspec.json.format(msgspec.json.encode(receipt), indent=1)
-        self._aws.client("s3", Patience.BRIEF).put_object(
+        self._aws.client("s3", Timeouts.BRIEF).put_object(
             Bucket=self._name, Key=key, Body=body, ContentType="application/json"
         )
 

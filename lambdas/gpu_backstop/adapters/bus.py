@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience, explain
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_message
 from gpu_backstop.resource_names import EVENT_DETAIL_TYPE, EVENT_SOURCE
 
 
@@ -15,7 +15,7 @@ class Bus:
         """Returns what went wrong, if anything did: the mail must not wait on this."""
         entry = {"Source": EVENT_SOURCE, "DetailType": EVENT_DETAIL_TYPE, "Detail": json.dumps(detail)}
         try:
-            answer = self._aws.client("events", Patience.BRIEF).put_events(Entries=[entry])
+            answer = self._aws.client("events", Timeouts.BRIEF).put_events(Entries=[entry])
         except AWS_ERRORS as error:
-            return explain(error)
+            return error_message(error)
         return str(answer["Entries"][0].get("ErrorCode")) if answer.get("FailedEntryCount") else None

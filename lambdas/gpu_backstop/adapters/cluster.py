@@ -9,8 +9,8 @@ import msgspec
 
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
 from gpu_backstop.adapters.manifests import MALFORMED, Json, parse_claim, parse_node
-from gpu_backstop.core.alerts.outages import Cause
-from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Claim, Node
+from gpu_backstop.core.alerts.outages import ReadFailureCause
+from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Node, NodeClaim
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.times import parse_time
 
@@ -39,14 +39,14 @@ class Cluster:
         """Stream one consistent listing of the Nodes through `fold`, which is called anew if the listing expires."""
         return self._over(Resource.NODES, lambda items: fold(map(parse_node, items)))
 
-    def claims(self, instance_ids: Container[str | None], names: Collection[str | None] = (None,)) -> list[Claim]:
+    def claims(self, instance_ids: Container[str | None], names: Collection[str | None] = (None,)) -> list[NodeClaim]:
         """The NodeClaims of these instances; none in a cluster without Karpenter.
 
         Listing every claim costs the API server several times what the Nodes do. So if `names` are few and none is
         unknown, each is listed alone.
         """
 
-        def theirs(items: Iterator[msgspec.Raw]) -> list[Claim]:
+        def theirs(items: Iterator[msgspec.Raw]) -> list[NodeClaim]:
             return [claim for claim in map(_claim, items) if claim.instance_id in instance_ids]
 
         try:
@@ -58,7 +58,7 @@ class Cluster:
         except NotFound:
             return []
         except ClusterError as error:
-            if error.blindness.cause is Cause.FORBIDDEN and not self._has_karpenter():
+            if error.blindness.cause is ReadFailureCause.FORBIDDEN and not self._has_karpenter():
                 return []
             raise
 
@@ -66,7 +66,7 @@ class Cluster:
         raw = self._get(Resource.NODES, name)
         return parse_node(raw) if raw else None
 
-    def claim(self, name: str) -> Claim | None:
+    def claim(self, name: str) -> NodeClaim | None:
         raw = self._get(Resource.NODECLAIMS, name)
         return _claim(raw) if raw else None
 
@@ -92,10 +92,10 @@ class Cluster:
                 found.append((at, subject.get("name", "")))
         return {name: at for at, name in sorted(found)}
 
-    def set_termination_time(self, claim: Claim, timestamp: str | None) -> Claim:
+    def set_termination_time(self, claim: NodeClaim, timestamp: str | None) -> NodeClaim:
         return _claim(self._patch(Resource.NODECLAIMS, claim, {TERMINATION_TIMESTAMP: timestamp}))
 
-    def delete_claim(self, claim: Claim) -> None:
+    def delete_claim(self, claim: NodeClaim) -> None:
         self._delete(Resource.NODECLAIMS, claim)
 
     def delete_node(self, node: Node) -> None:
@@ -153,12 +153,12 @@ class Cluster:
             return None
 
     def _patch(
-        self, resource: Resource, read: Node | Claim, annotations: Mapping[str, str | None], **rest: object
+        self, resource: Resource, read: Node | NodeClaim, annotations: Mapping[str, str | None], **rest: object
     ) -> bytes:
         body = {"metadata": {**_as_read(read), "annotations": dict(annotations)}, **rest}
         return self._kube.request("PATCH", _path(resource, read.name), body=body)
 
-    def _delete(self, resource: Resource, read: Node | Claim) -> None:
+    def _delete(self, resource: Resource, read: Node | NodeClaim) -> None:
         try:
             self._kube.request("DELETE", _path(resource, read.name), body={"preconditions": _as_read(read)})
         except NotFound:
@@ -170,14 +170,14 @@ def event_time(event: Mapping[str, Any]) -> str:
     return str(series.get("lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime") or "")
 
 
-def _claim(raw: Json) -> Claim:
+def _claim(raw: Json) -> NodeClaim:
     try:
         return parse_claim(raw)
     except MALFORMED as error:
-        raise ClusterError(Cause.API_ERROR, f"a NodeClaim cannot be read: {error}") from error
+        raise ClusterError(ReadFailureCause.API_ERROR, f"a NodeClaim cannot be read: {error}") from error
 
 
-def _as_read(read: Node | Claim) -> dict[str, str]:
+def _as_read(read: Node | NodeClaim) -> dict[str, str]:
     return {"uid": read.uid, "resourceVersion": read.version}
 
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience, error_code, explain, is_throttle
-from gpu_backstop.core.fleet.model import Instance, State
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, is_throttle
+from gpu_backstop.core.fleet.model import Instance, InstanceState
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags
 from gpu_backstop.core.times import parse_time
 
@@ -16,10 +16,10 @@ MAX_FILTER_VALUES = 200
 RECENTLY = timedelta(minutes=10)
 _PAGE = {"PageSize": 1000}
 _STATES = {
-    "stopping": State.STOPPED,
-    "stopped": State.STOPPED,
-    "shutting-down": State.SHUTTING_DOWN,
-    "terminated": State.GONE,
+    "stopping": InstanceState.STOPPED,
+    "stopped": InstanceState.STOPPED,
+    "shutting-down": InstanceState.SHUTTING_DOWN,
+    "terminated": InstanceState.GONE,
 }
 _TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)")
 
@@ -42,10 +42,10 @@ def _translated() -> Iterator[None]:
         yield
     except AWS_ERRORS as error:
         if is_throttle(error):
-            raise Throttled(explain(error)) from error
+            raise Throttled(error_message(error)) from error
         if error_code(error) == "OperationNotPermitted" and "disableApiTermination" in str(error):
-            raise Protected(explain(error)) from error
-        raise Ec2Error(explain(error)) from error
+            raise Protected(error_message(error)) from error
+        raise Ec2Error(error_message(error)) from error
 
 
 class Instances:
@@ -60,7 +60,7 @@ class Instances:
         for start in range(0, len(wanted), MAX_FILTER_VALUES):
             batch = self._describe({"instance-id": wanted[start : start + MAX_FILTER_VALUES]})
             found.update({instance.id: instance for instance in batch})
-        return [found.get(instance_id) or Instance(instance_id, State.GONE) for instance_id in wanted]
+        return [found.get(instance_id) or Instance(instance_id, InstanceState.GONE) for instance_id in wanted]
 
     def look_up_one(self, instance_id: str) -> Instance:
         """By `InstanceIds`, which goes on working for healthy zones while another is disrupted."""
@@ -73,7 +73,7 @@ class Instances:
                 if error_code(error) != "InvalidInstanceID.NotFound":
                     raise
                 page = {"Reservations": []}
-        return next(_instances(page), Instance(instance_id, State.GONE))
+        return next(_instances(page), Instance(instance_id, InstanceState.GONE))
 
     def launched_recently(self, now: datetime) -> list[Instance]:
         """The cluster's running instances that started in the last `RECENTLY`, and perhaps some a little older."""
@@ -129,7 +129,7 @@ class Instances:
 
     def status_checks(self, instance_id: str) -> dict[str, Any]:
         with _translated():
-            statuses = self._aws.client("ec2", Patience.BRIEF).describe_instance_status(
+            statuses = self._aws.client("ec2", Timeouts.BRIEF).describe_instance_status(
                 InstanceIds=[instance_id], IncludeAllInstances=True, IncludeManagedResources=True
             )["InstanceStatuses"]
         if not statuses:
@@ -138,7 +138,7 @@ class Instances:
         return {key: statuses[0][key] for key in wanted if key in statuses[0]}
 
     def console_log(self, instance_id: str) -> str:
-        ec2 = self._aws.client("ec2", Patience.BRIEF)
+        ec2 = self._aws.client("ec2", Timeouts.BRIEF)
         with _translated():
             try:
                 answer = ec2.get_console_output(InstanceId=instance_id, Latest=True)
@@ -163,7 +163,7 @@ def _filters(filters: Mapping[str, list[str]]) -> list[dict[str, object]]:
 
 def _instances(page: Mapping[str, Any]) -> Iterator[Instance]:
     for described in (instance for reservation in page["Reservations"] for instance in reservation["Instances"]):
-        state = _STATES.get(described["State"]["Name"], State.RUNNING)
+        state = _STATES.get(described["InstanceState"]["Name"], InstanceState.RUNNING)
         transition = _TRANSITION_TIME.search(described.get("StateTransitionReason") or "")
         lifecycle = described.get("InstanceLifecycle")
         yield Instance(
@@ -174,7 +174,7 @@ def _instances(page: Mapping[str, Any]) -> Iterator[Instance]:
             ami=described.get("ImageId", ""),
             hostname=described.get("PrivateDnsName", ""),
             launched=described["LaunchTime"].astimezone(UTC) if "LaunchTime" in described else None,
-            stopped=parse_time(f"{transition[1]}Z") if transition and state is not State.RUNNING else None,
+            stopped=parse_time(f"{transition[1]}Z") if transition and state is not InstanceState.RUNNING else None,
             tags={tag["Key"]: tag["Value"] for tag in described.get("Tags", ())},
             reserved=bool(described.get("CapacityReservationId") or described.get("CapacityBlockId"))
             or lifecycle == "capacity-block",

@@ -8,9 +8,9 @@ from typing import Any
 
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, explain
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, error_message
 from gpu_backstop.adapters.kube_http import ClusterError, Connection, connect
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 
 _CLUSTER_HEADER = "x-k8s-aws-id"
 _RENEW_AFTER_SECONDS = 600  # EKS honours a token for 15 minutes, whatever its URL says
@@ -43,10 +43,12 @@ def connect_to_eks(aws: Aws, cluster: str) -> Connection:
     try:
         described = aws.client("eks").describe_cluster(name=cluster)["cluster"]
     except AWS_ERRORS as error:
-        raise ClusterError(Cause.NO_CLUSTER, explain(error)) from error
+        raise ClusterError(ReadFailureCause.NO_CLUSTER, error_message(error)) from error
     endpoint, authority = described.get("endpoint"), described.get("certificateAuthority", {}).get("data")
     if not (endpoint and authority):
-        raise ClusterError(Cause.NO_CLUSTER, f"the cluster is {described.get('status')} and has no endpoint yet")
+        raise ClusterError(
+            ReadFailureCause.NO_CLUSTER, f"the cluster is {described.get('status')} and has no endpoint yet"
+        )
     configuration = Configuration(host=endpoint, ca_cert_data=base64.b64decode(authority).decode())
     return connect(configuration, Tokens(aws, cluster).authorization, compressed=not _is_open_to_all(described))
 

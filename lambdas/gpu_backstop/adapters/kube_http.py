@@ -12,7 +12,7 @@ import msgspec
 import urllib3
 from kubernetes.client import ApiClient, ApiException, Configuration
 
-from gpu_backstop.core.alerts.outages import Blindness, Cause
+from gpu_backstop.core.alerts.outages import ReadFailure, ReadFailureCause
 
 PAGE_SIZE = 500
 _TIMEOUT = (3, 15)  # to connect, and between bytes
@@ -41,9 +41,9 @@ _RETRIES = _Retry(
 
 
 class ClusterError(Exception):
-    def __init__(self, cause: Cause, detail: str) -> None:
+    def __init__(self, cause: ReadFailureCause, detail: str) -> None:
         super().__init__(detail[:300])
-        self.blindness = Blindness(cause, detail[:300])
+        self.blindness = ReadFailure(cause, detail[:300])
 
 
 class NotFound(ClusterError):
@@ -62,13 +62,13 @@ class Overloaded(ClusterError):
     pass
 
 
-_ERRORS: dict[int, tuple[type[ClusterError], Cause]] = {
-    HTTPStatus.UNAUTHORIZED: (ClusterError, Cause.UNAUTHORIZED),
-    HTTPStatus.FORBIDDEN: (ClusterError, Cause.FORBIDDEN),
-    HTTPStatus.NOT_FOUND: (NotFound, Cause.API_ERROR),
-    HTTPStatus.CONFLICT: (Conflict, Cause.API_ERROR),
-    HTTPStatus.GONE: (Expired, Cause.API_ERROR),
-    HTTPStatus.TOO_MANY_REQUESTS: (Overloaded, Cause.API_ERROR),
+_ERRORS: dict[int, tuple[type[ClusterError], ReadFailureCause]] = {
+    HTTPStatus.UNAUTHORIZED: (ClusterError, ReadFailureCause.UNAUTHORIZED),
+    HTTPStatus.FORBIDDEN: (ClusterError, ReadFailureCause.FORBIDDEN),
+    HTTPStatus.NOT_FOUND: (NotFound, ReadFailureCause.API_ERROR),
+    HTTPStatus.CONFLICT: (Conflict, ReadFailureCause.API_ERROR),
+    HTTPStatus.GONE: (Expired, ReadFailureCause.API_ERROR),
+    HTTPStatus.TOO_MANY_REQUESTS: (Overloaded, ReadFailureCause.API_ERROR),
 }
 
 
@@ -145,7 +145,7 @@ class Kube:
             try:
                 return msgspec.json.decode(self.request("GET", path, query=paging, accept=accept), type=_Page)
             except msgspec.MsgspecError as error:
-                raise ClusterError(Cause.API_ERROR, f"{path} did not answer with a list: {error}") from error
+                raise ClusterError(ReadFailureCause.API_ERROR, f"{path} did not answer with a list: {error}") from error
 
         page = fetch(None)
         with ThreadPoolExecutor(max_workers=1) as downloader:
@@ -169,7 +169,7 @@ def _unreachable(error: Exception) -> ClusterError:
     untrusted = "CERTIFICATE_VERIFY_FAILED" in str(reason)
     # urllib3 opens its messages with the connection's repr, which differs every time.
     detail = str(reason).rpartition(">: ")[2].rpartition(">, ")[2]
-    return ClusterError(Cause.UNTRUSTED if untrusted else Cause.UNREACHABLE, detail)
+    return ClusterError(ReadFailureCause.UNTRUSTED if untrusted else ReadFailureCause.UNREACHABLE, detail)
 
 
 def _refusal(status: int, data: bytes) -> ClusterError:
@@ -177,7 +177,7 @@ def _refusal(status: int, data: bytes) -> ClusterError:
         message = str(msgspec.json.decode(data)["message"])
     except (msgspec.MsgspecError, KeyError, TypeError):
         message = data[:200].decode(errors="replace").strip()
-    kind, cause = _ERRORS.get(status, (ClusterError, Cause.API_ERROR))
+    kind, cause = _ERRORS.get(status, (ClusterError, ReadFailureCause.API_ERROR))
     if status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in message:
         kind = Conflict  # how a patch with the wrong uid is refused
     return kind(cause, f"HTTP {status}: {message}")

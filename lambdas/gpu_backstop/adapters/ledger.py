@@ -11,8 +11,8 @@ import msgspec
 
 from gpu_backstop.adapters.table import Item, Key, Table
 from gpu_backstop.core.costs.pricing import Quote
-from gpu_backstop.core.health.records import Quarantine, Record
-from gpu_backstop.core.ledger_state import Books, Watch
+from gpu_backstop.core.health.records import MachineRecord, Quarantine
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.steps import Removal
@@ -35,7 +35,7 @@ class LedgerError(Exception):
 class Lease:
     """The right to be the one running probe."""
 
-    watch: Watch
+    probe: ProbeState
     revision: str
 
 
@@ -43,7 +43,7 @@ class Ledger:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def read(self) -> Books:
+    def read(self) -> LedgerState:
         items: dict[str, dict[str, Item]] = defaultdict(dict)
         for item in self._table.scan():
             items[str(item["pk"])][str(item["sk"])] = item
@@ -54,9 +54,9 @@ class Ledger:
         control = items["control"]
         incident = _decode(control.get("incident"), Incident)
         reset = _reset(control.get("reset"))
-        return Books(
-            watch=_decode(control.get("probe"), Watch),
-            records=all_of("node", Record),
+        return LedgerState(
+            probe=_decode(control.get("probe"), ProbeState),
+            records=all_of("node", MachineRecord),
             incident=incident,
             removals={key: found for key, found in all_of("removal", Removal).items() if found.incident == incident.id},
             quarantines=all_of("quarantine", Quarantine),
@@ -70,15 +70,15 @@ class Ledger:
         stored = self._table.get(_PROBE)
         if stored and int(stored.get("lease_until", 0)) > now.timestamp():
             return None
-        lease = Lease(_decode(stored, Watch), uuid4().hex)
-        item = _encode(_PROBE, lease.watch, revision=lease.revision, lease_until=int((now + duration).timestamp()))
+        lease = Lease(_decode(stored, ProbeState), uuid4().hex)
+        item = _encode(_PROBE, lease.probe, revision=lease.revision, lease_until=int((now + duration).timestamp()))
         return lease if self._table.swap(item, _revision(stored)) else None
 
-    def release_lease(self, lease: Lease, watch: Watch) -> None:
+    def release_lease(self, lease: Lease, probe: ProbeState) -> None:
         """Nothing is written if the lease ran out and another probe has taken over."""
-        self._table.swap(_encode(_PROBE, watch, revision=uuid4().hex), lease.revision)
+        self._table.swap(_encode(_PROBE, probe, revision=uuid4().hex), lease.revision)
 
-    def save_records(self, before: Mapping[str, Record], after: Mapping[str, Record]) -> None:
+    def save_records(self, before: Mapping[str, MachineRecord], after: Mapping[str, MachineRecord]) -> None:
         self._table.write_many(
             puts=[_encode(("node", key), record) for key, record in after.items() if record != before.get(key)],
             deletes=[("node", key) for key in before if key not in after],

@@ -16,10 +16,10 @@ from gpu_backstop.core.fleet.model import (
     ACCELERATOR_RESOURCES,
     TERMINATION_TIMESTAMP,
     Accelerators,
-    Claim,
     Condition,
-    Kind,
     Node,
+    NodeClaim,
+    NodeKind,
     instance_id_of,
 )
 from gpu_backstop.core.times import parse_time
@@ -107,17 +107,17 @@ def parse_node(raw: Json) -> Node:
         cordoned=bool(spec.unschedulable),
         deleting=metadata.deletion_timestamp is not None,
     )
-    if instance_id is None and node.kind not in (Kind.FARGATE, Kind.HYBRID, Kind.HYPERPOD):
+    if instance_id is None and node.kind not in (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD):
         flaws.append(f"odd providerID {provider_id[:80]!r}" if provider_id else "no providerID")
     return replace(node, flaws=tuple(flaws[:_MAX_FLAWS])) if flaws else node
 
 
-def parse_claim(raw: Json) -> Claim:
+def parse_claim(raw: Json) -> NodeClaim:
     """Raises one of `MALFORMED`."""
     wire = _decode(raw)
     metadata, status = wire.metadata, wire.status or _NO_STATUS
     annotations = metadata.annotations or {}
-    return Claim(
+    return NodeClaim(
         name=metadata.name,
         uid=metadata.uid,
         version=metadata.resource_version,

@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Patience
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts
 from gpu_backstop.core.health.records import Identity
 
 # The Price List API answers for every commercial Region from here. GovCloud has no endpoint, and China's is in yuan.
@@ -27,7 +27,7 @@ class Prices:
     def _spot(self, identity: Identity, now: datetime) -> list[float]:
         if self._partition == "aws-cn" or not identity.zone:
             return []
-        history = self._aws.client("ec2", Patience.BRIEF).describe_spot_price_history(
+        history = self._aws.client("ec2", Timeouts.BRIEF).describe_spot_price_history(
             InstanceTypes=[identity.instance_type],
             AvailabilityZone=identity.zone,
             ProductDescriptions=["Linux/UNIX"],
@@ -47,7 +47,7 @@ class Prices:
             "capacitystatus": "Used",
             "marketoption": "OnDemand",
         }
-        products = self._aws.client("pricing", Patience.BRIEF, _PRICE_LIST_REGION).get_products(
+        products = self._aws.client("pricing", Timeouts.BRIEF, _PRICE_LIST_REGION).get_products(
             ServiceCode="AmazonEC2",
             Filters=[{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()],
         )

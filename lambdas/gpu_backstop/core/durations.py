@@ -36,7 +36,7 @@ def write_duration(duration: timedelta) -> str:
     return text or "0m"
 
 
-def say_duration(duration: timedelta) -> str:
+def format_duration(duration: timedelta) -> str:
     """The rounded-down form for prose: `45 min`, `2 h 5 min`, `3 days`."""
     minutes = max(0, duration // timedelta(minutes=1))
     if minutes < 120:

@@ -4,32 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from gpu_backstop.core.alerts.notices import Told
+from gpu_backstop.core.alerts.notices import NoticeHistory
 from gpu_backstop.core.alerts.outages import Outage
 from gpu_backstop.core.costs.pricing import Quote
-from gpu_backstop.core.health.records import Quarantine, Record
+from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.steps import Removal
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class ProbeState:
     """What one probe leaves for the next."""
 
     last_run: datetime | None = None
     last_seen: datetime | None = None  # the last run that could read the cluster
     in_scope: int = 0
     swept: int | None = None  # the census's fingerprint when EC2 was last searched for instances with no Node
-    told: Told = field(default_factory=Told)
+    told: NoticeHistory = field(default_factory=NoticeHistory)
     cluster: Outage = field(default_factory=Outage)
     ec2: Outage = field(default_factory=Outage)
 
 
 @dataclass(frozen=True, slots=True)
-class Books:
-    watch: Watch = field(default_factory=Watch)
-    records: Mapping[str, Record] = field(default_factory=dict)
+class LedgerState:
+    probe: ProbeState = field(default_factory=ProbeState)
+    records: Mapping[str, MachineRecord] = field(default_factory=dict)
     incident: Incident = field(default_factory=Incident)
     removals: Mapping[str, Removal] = field(default_factory=dict)  # of the open incident
     quarantines: Mapping[str, Quarantine] = field(default_factory=dict)

@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.health.records import Record
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.removal.steps import Outcome, Step
 
 _MOST_NODES = 100
 
 
-def bulletin(
-    books: Books, mail: Mail, outcomes: Mapping[str, Outcome] | None, prices: PriceBook, now: datetime
+def round_event(
+    state: LedgerState, mail: Mail, outcomes: Mapping[str, Outcome] | None, prices: PriceBook, now: datetime
 ) -> dict[str, object]:
     """`outcomes` is None for a round that could not see."""
-    failed = prices.dearest_first(record for record in books.records.values() if record.fault)
+    failed = prices.dearest_first(record for record in state.records.values() if record.fault)
     bill = prices.bill_for(failed, now)
 
-    def entry(record: Record) -> dict[str, object]:
+    def entry(record: MachineRecord) -> dict[str, object]:
         step = outcomes[record.key].step if outcomes and record.key in outcomes else Step()
         return {
             "name": record.identity.name,
@@ -35,8 +35,8 @@ def bulletin(
     return {
         "version": 1,
         "cluster": prices.policy.cluster,
-        "incident": books.incident.id,
-        "round": books.incident.mails + 1,
+        "incident": state.incident.id,
+        "round": state.incident.mails + 1,
         "kind": mail.kind,
         "action_needed": mail.action_needed,
         "subject": mail.subject,

@@ -21,7 +21,7 @@ def write_time(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def say_time(time: datetime, now: datetime) -> str:
+def format_time(time: datetime, now: datetime) -> str:
     """`02:14`, with the date if that is not today."""
     time = time.astimezone(UTC)
     return f"{time:%H:%M}" if time.date() == now.astimezone(UTC).date() else f"{time:%Y-%m-%d %H:%M}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from gpu_backstop.core.costs.pricing import Bill
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
 
 _Item = TypeVar("_Item")
@@ -24,17 +24,17 @@ def them(number: int) -> str:
     return "it" if number == 1 else "them"
 
 
-def some(items: Sequence[str], most: int = 3) -> str:
+def join_first(items: Sequence[str], most: int = 3) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def names(records: Sequence[Record]) -> str:
-    return some([record.identity.name for record in records])
+def names(records: Sequence[MachineRecord]) -> str:
+    return join_first([record.identity.name for record in records])
 
 
 def tallied(items: Iterable[str], most: int = 5) -> str:
     """`serve/llm (3), train/bert (1)`, the commonest first."""
-    return some([f"{item} ({number})" for item, number in Counter(items).most_common()], most)
+    return join_first([f"{item} ({number})" for item, number in Counter(items).most_common()], most)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, explain
+from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.alerts import notices
-from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage, track
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, track
 from gpu_backstop.core.costs.pricing import Quote, quote_key, stale_quotes
-from gpu_backstop.core.ledger_state import Books, Watch
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.notice import notice_mail
 from gpu_backstop.core.mail.watchdog import blind_mail, sight_mail
@@ -21,7 +21,7 @@ from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.probe.quarantine import enforce_quarantine
 from gpu_backstop.resource_names import Metric
-from gpu_backstop.scan import Survey, describe, take_survey
+from gpu_backstop.scan import Scan, mail_context, scan_cluster
 
 LEASE = timedelta(seconds=110)  # the function's time-out: a probe that outlives its lease is dead
 _UNKNOWN_FOR = timedelta(minutes=5)  # Step Functions may not know a new execution yet
@@ -43,44 +43,44 @@ class Probe:
         if lease is None:
             logger.info("another probe is running")
             return
-        watch, overdue = lease.watch, False
+        probe, overdue = lease.probe, False
         try:
-            books = ledger.read()
-            survey, watch = self._look(books)
-            if survey:
+            state = ledger.read()
+            scan, probe = self._look(state)
+            if scan:
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
-                overdue = self._measure(survey) >= self._backstop.policy.alert_after
-                breaker = enforce_quarantine(self._backstop, survey)
+                overdue = self._measure(scan) >= self._backstop.policy.alert_after
+                breaker = enforce_quarantine(self._backstop, scan)
                 self._emit(Metric.BREAKER_TRIPPED, breaker.tripped_at is not None)
-                watch = replace(watch, told=self._give_notice(survey, breaker))
+                probe = replace(probe, told=self._give_notice(scan, breaker))
         finally:
-            ledger.release_lease(lease, watch)
-        self._keep_execution_running(books.incident, overdue)
-        if survey:
-            self._refresh_prices(survey)
+            ledger.release_lease(lease, probe)
+        self._keep_execution_running(state.incident, overdue)
+        if scan:
+            self._refresh_prices(scan)
         if self._can_mail:  # otherwise the heartbeat's alarm has to speak for us
             self._emit(Metric.HEARTBEAT, 1)
 
-    def _look(self, books: Books) -> tuple[Survey | None, Watch]:
+    def _look(self, state: LedgerState) -> tuple[Scan | None, ProbeState]:
         backstop = self._backstop
-        watch = replace(books.watch, last_run=backstop.now())
+        probe = replace(state.probe, last_run=backstop.now())
         try:
-            survey = take_survey(backstop, books, find_unjoined=True)
+            scan = scan_cluster(backstop, state, find_unjoined=True)
         except ClusterError as error:
             logger.warning("cannot read the cluster", why=str(error))
-            return None, replace(watch, cluster=self._track(watch.cluster, error.blindness))
-        backstop.ledger.save_records(books.records, survey.records)
-        census, ec2_error = survey.snapshot.census, survey.snapshot.ec2_error
-        return survey, replace(
-            watch,
-            last_seen=survey.at,
-            in_scope=census.in_scope,
-            swept=None if ec2_error else census.fingerprint,
-            cluster=self._track(watch.cluster, None),
-            ec2=self._track(watch.ec2, Blindness(Cause.EC2, ec2_error) if ec2_error else None),
+            return None, replace(probe, cluster=self._track(probe.cluster, error.blindness))
+        backstop.ledger.save_records(state.records, scan.records)
+        counts, ec2_error = scan.snapshot.counts, scan.snapshot.ec2_error
+        return scan, replace(
+            probe,
+            last_seen=scan.at,
+            in_scope=counts.in_scope,
+            swept=None if ec2_error else counts.fingerprint,
+            cluster=self._track(probe.cluster, None),
+            ec2=self._track(probe.ec2, ReadFailure(ReadFailureCause.EC2, ec2_error) if ec2_error else None),
         )
 
-    def _track(self, before: Outage, blindness: Blindness | None) -> Outage:
+    def _track(self, before: Outage, blindness: ReadFailure | None) -> Outage:
         site, now = self._backstop.site, self._backstop.now()
         after, mail_due = track(before, blindness, self._backstop.policy, now)
         if not mail_due:
@@ -91,29 +91,29 @@ class Probe:
             mail = sight_mail(site, before, now)
         return after if self._send(mail) else before
 
-    def _give_notice(self, survey: Survey, breaker: Breaker) -> notices.Told:
+    def _give_notice(self, scan: Scan, breaker: Breaker) -> notices.NoticeHistory:
         backstop = self._backstop
         digest, told = notices.review(
-            survey.snapshot, survey.records, breaker, survey.books.watch.told, backstop.policy, survey.at
+            scan.snapshot, scan.records, breaker, scan.state.probe.told, backstop.policy, scan.at
         )
-        if digest and self._send(notice_mail(describe(backstop, survey, breaker), digest)):
-            records, told = notices.after_sending(digest, survey.records, told, survey.at)
-            backstop.ledger.save_records(survey.records, records)
+        if digest and self._send(notice_mail(mail_context(backstop, scan, breaker), digest)):
+            records, told = notices.after_sending(digest, scan.records, told, scan.at)
+            backstop.ledger.save_records(scan.records, records)
         return told
 
     def _send(self, mail: Mail) -> bool:
         try:
             self._backstop.topic.publish(mail)
         except AWS_ERRORS as error:
-            logger.exception("cannot mail", subject=mail.subject, why=explain(error))
+            logger.exception("cannot mail", subject=mail.subject, why=error_message(error))
             self._can_mail = False
             return False
         return True
 
-    def _measure(self, survey: Survey) -> timedelta:
-        failed = [record for record in survey.records.values() if record.fault]
-        bill = self._backstop.price_book(survey.books).bill_for(failed, survey.at)
-        longest = longest_failure(failed, self._backstop.policy, survey.at)
+    def _measure(self, scan: Scan) -> timedelta:
+        failed = [record for record in scan.records.values() if record.fault]
+        bill = self._backstop.price_book(scan.state).bill_for(failed, scan.at)
+        longest = longest_failure(failed, self._backstop.policy, scan.at)
         self._emit(Metric.LONGEST_FAILURE, longest.total_seconds())
         self._emit(Metric.FAILED_NODES, len(failed))
         self._emit(Metric.FAILED_USD_PER_HOUR, bill.usd_per_hour + bill.idle_usd_per_hour)
@@ -131,12 +131,12 @@ class Probe:
             logger.info("starting an execution", incident=incident.id)
             self._executions.start(now)
 
-    def _refresh_prices(self, survey: Survey) -> None:
+    def _refresh_prices(self, scan: Scan) -> None:
         """Here, as soon as a node fails, so that a round finds its price in the ledger and never waits for one."""
         backstop = self._backstop
-        stale = stale_quotes(survey.records.values(), survey.books.quotes, backstop.policy, survey.at)
+        stale = stale_quotes(scan.records.values(), scan.state.quotes, backstop.policy, scan.at)
         for identity in stale[:_QUOTES_PER_PROBE]:
             key = quote_key(identity)
-            known = survey.books.quotes.get(key)
-            usd = backstop.prices.usd_per_hour(identity, survey.at) or (known.usd_per_hour if known else None)
-            backstop.ledger.save_quote(key, Quote(usd, survey.at))
+            known = scan.state.quotes.get(key)
+            usd = backstop.prices.usd_per_hour(identity, scan.at) or (known.usd_per_hour if known else None)
+            backstop.ledger.save_quote(key, Quote(usd, scan.at))

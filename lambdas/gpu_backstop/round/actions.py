@@ -4,21 +4,21 @@ from datetime import datetime
 
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.alerts.outages import Cause
-from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Claim, Machine
+from gpu_backstop.core.alerts.outages import ReadFailureCause
+from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Machine, NodeClaim
 from gpu_backstop.core.health.holds import holds_on_instance, holds_on_object
-from gpu_backstop.core.removal.steps import Rung, is_leftover
+from gpu_backstop.core.removal.steps import RemovalAction, is_leftover
 from gpu_backstop.core.times import write_time
 
 
-def take_rung(backstop: Backstop, rung: Rung, machine: Machine, name: str, drain_until: datetime) -> None:
+def perform(backstop: Backstop, rung: RemovalAction, machine: Machine, name: str, drain_until: datetime) -> None:
     """Raises Conflict if the machine has changed since it was read. Taking a rung twice does no more than once."""
-    if rung is Rung.TERMINATE:
+    if rung is RemovalAction.TERMINATE:
         _require_same_node(backstop, machine, name)
         backstop.instances.terminate(machine.key)
-    elif rung is Rung.DELETE_CLAIM and machine.claim:
+    elif rung is RemovalAction.DELETE_CLAIM and machine.claim:
         _delete_claim(backstop, machine, machine.claim, name, drain_until)
-    elif rung is Rung.CORDON and machine.node and not machine.node.cordoned:
+    elif rung is RemovalAction.CORDON and machine.node and not machine.node.cordoned:
         backstop.cluster.cordon(machine.node, "removal")
 
 
@@ -35,13 +35,13 @@ def delete_leftover(backstop: Backstop, machine: Machine) -> None:
         backstop.cluster.delete_node(node)
 
 
-def unstamp(backstop: Backstop, claim: Claim, drain_until: datetime) -> None:
+def unstamp(backstop: Backstop, claim: NodeClaim, drain_until: datetime) -> None:
     """Left on a node that lives on, our timestamp would make some later, ordinary deletion skip its drain."""
     if claim.deleting_since is None and claim.terminate_at and claim.terminate_at <= drain_until:
         backstop.cluster.set_termination_time(claim, None)
 
 
-def _delete_claim(backstop: Backstop, machine: Machine, claim: Claim, name: str, drain_until: datetime) -> None:
+def _delete_claim(backstop: Backstop, machine: Machine, claim: NodeClaim, name: str, drain_until: datetime) -> None:
     """As Karpenter's own repair does it. Without the timestamp, one protected pod holds up the drain for ever."""
     ours = write_time(drain_until)
     try:
@@ -59,7 +59,7 @@ def _delete_claim(backstop: Backstop, machine: Machine, claim: Claim, name: str,
         raise
 
 
-def _bears(claim: Claim, timestamp: str) -> bool:
+def _bears(claim: NodeClaim, timestamp: str) -> bool:
     return claim.annotations.get(TERMINATION_TIMESTAMP) == timestamp
 
 
@@ -69,4 +69,4 @@ def _require_same_node(backstop: Backstop, machine: Machine, name: str) -> None:
     if node and node.key != machine.key and read is None:
         return
     if (node and (node.uid, node.version)) != (read and (read.uid, read.version)):
-        raise Conflict(Cause.API_ERROR, "the Node changed after it was read")
+        raise Conflict(ReadFailureCause.API_ERROR, "the Node changed after it was read")

@@ -10,17 +10,17 @@ from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.incidents import Incident, Phase
 
-Answer = dict[str, object]
+StateMachineReply = dict[str, object]
 
-END: Answer = {"next": "end"}
+END: StateMachineReply = {"next": "end"}
 _BETWEEN_SLICES = timedelta(seconds=5)
 
 
-def send(mail: Mail) -> Answer:
+def mail_reply(mail: Mail) -> StateMachineReply:
     return {"next": "mail", "mail": {"subject": mail.subject, "body": mail.body, **mail.attributes}}
 
 
-class Holder:
+class IncidentLock:
     """Every change is conditional on this execution still holding the incident."""
 
     def __init__(self, backstop: Backstop, execution: str) -> None:
@@ -35,37 +35,37 @@ class Holder:
             lambda incident: change(replace(incident, steps=incident.steps + 1)) if self.holds(incident) else incident
         )
 
-    def go_on(self, incident: Incident, not_before: datetime | None = None) -> Answer:
+    def next_state(self, incident: Incident, not_before: datetime | None = None) -> StateMachineReply:
         now = self._backstop.now()
         if not self.holds(incident):
             return END
-        if incidents.is_spent(incident, now):
+        if incidents.should_hand_over(incident, now):
             self.change(incidents.release)  # the probe starts the successor
             return END
         due = now + _BETWEEN_SLICES if incident.phase is Phase.SLICING else incident.due_at or now
         return {"next": "round", "wait_seconds": ceil((max(due, not_before or now) - now).total_seconds())}
 
-    def claim(self) -> Answer:
-        books, policy, now = self._backstop.ledger.read(), self._backstop.policy, self._backstop.now()
-        due = incidents.first_due(books.records.values(), books.watch.last_seen, policy, now)
+    def claim(self) -> StateMachineReply:
+        state, policy, now = self._backstop.ledger.read(), self._backstop.policy, self._backstop.now()
+        due = incidents.first_due(state.records.values(), state.probe.last_seen, policy, now)
 
         def claim(incident: Incident) -> Incident:
             claimed = incidents.claim(incident, self._execution, due, now)
             return incidents.catch_up(claimed, policy, now) if self.holds(claimed) else claimed
 
-        return self.go_on(self._backstop.ledger.change_incident(claim))
+        return self.next_state(self._backstop.ledger.change_incident(claim))
 
-    def mailed(self) -> Answer:
+    def mailed(self) -> StateMachineReply:
         policy, now = self._backstop.policy, self._backstop.now()
         incident = self.change(lambda incident: incidents.mailed(incident, policy, now))
         if incident.opened_at is None:
             self._backstop.ledger.drop_closed_removals()
-        return self.go_on(incident)
+        return self.next_state(incident)
 
-    def crashed(self) -> Answer:
+    def crashed(self) -> StateMachineReply:
         policy, now = self._backstop.policy, self._backstop.now()
         incident = self.change(lambda incident: incidents.crashed(incident, policy, now))
         if incident.holder is None:
             # It was the claim that crashed. If we ended now, the probe would have the next execution mail in a minute.
             return {"next": "give-up"}
-        return self.go_on(incident)
+        return self.next_state(incident)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, explain
+from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.ec2 import MAX_FILTER_VALUES, Ec2Error, Protected
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.alerts.outages import Cause
-from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.alerts.outages import ReadFailureCause
+from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import carries_any, owner_tags
 from gpu_backstop.core.mail.watchdog import Check, fix_for
 from gpu_backstop.core.rbac import Actor, rights
@@ -28,7 +28,7 @@ def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
         except ClusterError as error:
             cause = error.blindness.cause
             yield Check(name, str(error), fix_for(cause), cause)
-            if cause is not Cause.FORBIDDEN:
+            if cause is not ReadFailureCause.FORBIDDEN:
                 return  # the others would fail the same way, each after its time-out
         else:
             yield Check(name)
@@ -39,11 +39,13 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     try:
         found = instances.look_up(set(islice(instances.tagged_ids(), MAX_FILTER_VALUES)))
     except Ec2Error as error:
-        yield Check("EC2: describe instances", str(error), fix_for(Cause.EC2))
+        yield Check("EC2: describe instances", str(error), fix_for(ReadFailureCause.EC2))
         return
     yield Check("EC2: describe instances")
     # With only Auto Mode instances, or none, there is nothing that we could ever be asked to terminate.
-    target = next((i for i in found if i.state is State.RUNNING and not i.managed and carries_any(i.tags, ours)), None)
+    target = next(
+        (i for i in found if i.state is InstanceState.RUNNING and not i.managed and carries_any(i.tags, ours)), None
+    )
     if target and backstop.policy.removes_nodes:
         name = f"{TERMINATE_CHECK} (dry run on {target.id})"
         try:
@@ -63,7 +65,9 @@ def _subscriber(backstop: Backstop) -> Check:
         if backstop.topic.has_confirmed_subscriber():
             return Check(name)
     except AWS_ERRORS as error:
-        return Check(name, explain(error), "Check that the topic exists, and that its policy lets the round's role in.")
+        return Check(
+            name, error_message(error), "Check that the topic exists, and that its policy lets the round's role in."
+        )
     return Check(
         name, "it has none", "Follow the link in SNS's confirmation mail, or subscribe again if it has lapsed."
     )

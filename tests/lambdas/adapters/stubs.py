@@ -6,11 +6,11 @@ from functools import cache
 import boto3
 from botocore.stub import Stubber
 
-from gpu_backstop.adapters.aws import Aws, Patience
+from gpu_backstop.adapters.aws import Aws, Timeouts
 
 
 @contextmanager
-def stubbed(service, patience=Patience.NORMAL, region=None):
+def stubbed(service, patience=Timeouts.NORMAL, region=None):
     aws = Aws(_session())
     with Stubber(aws.client(service, patience, region)) as stub:
         yield aws, stub

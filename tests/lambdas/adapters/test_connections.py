@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes.client import Configuration
 
 from gpu_backstop.adapters.kube_http import ClusterError, Kube, connect
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_drill.loopback import HungUp, Response, listening
 from gpu_backstop_drill.seal import LOOPBACK
 
@@ -71,7 +71,7 @@ def test_a_certificate_from_another_ca_or_for_another_address_is_refused(tmp_pat
     trusted = trustme.CA().cert_pem.bytes().decode() if wrong == "authority" else authority
     with listening(answer, tls) as url, pytest.raises(ClusterError) as raised:
         kube_at(url, ca_cert_data=trusted).request("GET", NODE)
-    assert raised.value.blindness.cause is Cause.UNTRUSTED
+    assert raised.value.blindness.cause is ReadFailureCause.UNTRUSTED
 
 
 def test_a_write_is_not_lost_on_a_connection_that_was_dropped_between_rounds():

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_backstop.adapters.aws import Patience
+from gpu_backstop.adapters.aws import Timeouts
 from gpu_backstop.adapters.ec2 import Ec2Error, Instances, Protected, Throttled
-from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.fleet.model import InstanceState
 from tests.lambdas.adapters.stubs import stubbed
 from tests.lambdas.core.builders import at, instance_id
 
@@ -20,7 +20,7 @@ def page(*instances, **rest):
 
 
 def described(id=ID, state="running", **fields):
-    return {"InstanceId": id, "State": {"Name": state}, **fields}
+    return {"InstanceId": id, "InstanceState": {"Name": state}, **fields}
 
 
 def by_ids(ids, **rest):
@@ -37,7 +37,7 @@ def test_ids_are_looked_up_200_at_a_time(ec2):
     ids = [instance_id(number) for number in range(401)]
     for batch in (ids[:200], ids[200:400], ids[400:]):
         stub.add_response("describe_instances", page(*map(described, batch)), by_ids(batch))
-    assert [(found.id, found.state) for found in instances.look_up(ids)] == [(id, State.RUNNING) for id in ids]
+    assert [(found.id, found.state) for found in instances.look_up(ids)] == [(id, InstanceState.RUNNING) for id in ids]
 
 
 def test_no_ids_make_no_call_since_ec2_would_answer_with_every_instance(ec2):
@@ -48,14 +48,14 @@ def test_an_empty_page_is_not_the_end(ec2):
     instances, stub = ec2
     stub.add_response("describe_instances", page(NextToken="more"), by_ids([ID]))
     stub.add_response("describe_instances", page(described()), by_ids([ID], NextToken="more"))
-    assert instances.look_up([ID])[0].state is State.RUNNING
+    assert instances.look_up([ID])[0].state is InstanceState.RUNNING
 
 
 def test_an_id_that_ec2_does_not_know_is_gone(ec2):
     instances, stub = ec2
     stub.add_response("describe_instances", page())
     stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
-    assert instances.look_up([ID])[0].state is instances.look_up_one(ID).state is State.GONE
+    assert instances.look_up([ID])[0].state is instances.look_up_one(ID).state is InstanceState.GONE
 
 
 @pytest.mark.parametrize(
@@ -76,9 +76,9 @@ def test_a_lookup_that_fails_is_never_taken_for_gone(ec2, code, raised):
 @pytest.mark.parametrize(
     ("fields", "attribute", "expected"),
     [
-        ({"state": "pending"}, "state", State.RUNNING),
-        ({"state": "stopping"}, "state", State.STOPPED),
-        ({"state": "shutting-down"}, "state", State.SHUTTING_DOWN),
+        ({"state": "pending"}, "state", InstanceState.RUNNING),
+        ({"state": "stopping"}, "state", InstanceState.STOPPED),
+        ({"state": "shutting-down"}, "state", InstanceState.SHUTTING_DOWN),
         (
             {"state": "terminated", "StateTransitionReason": "User initiated (2026-12-09 03:00:00 GMT)"},
             "stopped",
@@ -145,7 +145,7 @@ def test_the_right_to_terminate_is_tried_with_a_dry_run(ec2):
 
 
 def test_an_instance_older_than_nitro_still_gives_its_console_log():
-    with stubbed("ec2", Patience.BRIEF) as (aws, stub):
+    with stubbed("ec2", Timeouts.BRIEF) as (aws, stub):
         stub.add_client_error("get_console_output", "UnsupportedOperation")
         stub.add_response("get_console_output", {"Output": "Ym9vdA=="}, {"InstanceId": ID})
         assert Instances(aws, "prod").console_log(ID) == "boot"
@@ -154,6 +154,6 @@ def test_an_instance_older_than_nitro_still_gives_its_console_log():
 def test_status_checks_are_asked_for_even_where_managed_instances_are_hidden():
     request = {"InstanceIds": [ID], "IncludeAllInstances": True, "IncludeManagedResources": True}
     impaired = {"SystemStatus": {"Status": "impaired"}}
-    with stubbed("ec2", Patience.BRIEF) as (aws, stub):
+    with stubbed("ec2", Timeouts.BRIEF) as (aws, stub):
         stub.add_response("describe_instance_status", {"InstanceStatuses": [{"InstanceId": ID, **impaired}]}, request)
         assert Instances(aws, "prod").status_checks(ID) == impaired

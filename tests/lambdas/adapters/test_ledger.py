@@ -8,19 +8,19 @@ from moto import mock_aws
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.ledger import Ledger, LedgerError
 from gpu_backstop.adapters.table import Table, Unwritten
-from gpu_backstop.core.alerts.notices import Told
-from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.alerts.notices import NoticeHistory
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
 from gpu_backstop.core.costs.pricing import Quote
-from gpu_backstop.core.fleet.model import Kind
+from gpu_backstop.core.fleet.model import NodeKind
 from gpu_backstop.core.health.clocks import Clock
 from gpu_backstop.core.health.findings import Fault
-from gpu_backstop.core.health.holds import Hold, Source
-from gpu_backstop.core.health.records import Identity, Quarantine, Record
-from gpu_backstop.core.ledger_state import Books, Watch
+from gpu_backstop.core.health.holds import Hold, HoldSource
+from gpu_backstop.core.health.records import Identity, MachineRecord, Quarantine
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.removal.brakes import Action, Breaker, Pause, Reset
+from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident, Phase
-from gpu_backstop.core.removal.steps import Removal, Rung, Traces
+from gpu_backstop.core.removal.steps import ReceiptSummary, Removal, RemovalAction
 from tests.lambdas.adapters.stubs import stubbed
 from tests.lambdas.core.builders import at, changed, minutes
 from tests.paths import ROOT
@@ -31,7 +31,7 @@ WHO = Identity(
     "gpu-1",
     "i-1",
     "claim-1",
-    Kind.KARPENTER,
+    NodeKind.KARPENTER,
     "p5.48xlarge",
     "gpu",
     "asg",
@@ -42,11 +42,11 @@ WHO = Identity(
     True,
     "uid-1",
 )
-RECORD = Record(
+RECORD = MachineRecord(
     identity=WHO,
     fault=Fault(Finding.DOWN, "Ready=False", "détail", at(0)),
     clocks={Finding.DOWN: Clock(at(0), True, minutes(1.5), True, True), Finding.NO_GPU: Clock(at(1), failing=False)},
-    holds=(Hold(Source.TAG, "2026-12-09T03:44:00Z", at(90), outlived=True),),
+    holds=(Hold(HoldSource.TAG, "2026-12-09T03:44:00Z", at(90), outlived=True),),
     flaws=("odd",),
     stopped=True,
     quarantined=True,
@@ -60,18 +60,20 @@ REMOVAL = Removal(
     failed_since=at(0),
     started=at(45),
     drain_until=at(55),
-    rung=Rung.DELETE_CLAIM,
+    rung=RemovalAction.DELETE_CLAIM,
     round=at(45),
     at=at(45),
     done=True,
     cordoned=True,
     was_down=True,
     ended=at(56),
-    traces=Traces(("a/b",), ("clue",), "receipts/x", "error"),
+    traces=ReceiptSummary(("a/b",), ("clue",), "receipts/x", "error"),
 )
-OUTAGE = Outage(at(1), Blindness(Cause.FORBIDDEN, "403"), at(11), at(11))
-BOOKS = Books(
-    watch=Watch(at(46), at(45), 5, 1234, Told(True, at(3), at(4), frozenset({"blackout"})), OUTAGE, OUTAGE),
+OUTAGE = Outage(at(1), ReadFailure(ReadFailureCause.FORBIDDEN, "403"), at(11), at(11))
+BOOKS = LedgerState(
+    probe=ProbeState(
+        at(46), at(45), 5, 1234, NoticeHistory(True, at(3), at(4), frozenset({"blackout"})), OUTAGE, OUTAGE
+    ),
     records={"i-1": RECORD},
     incident=Incident(
         holder="arn:execution",
@@ -85,7 +87,7 @@ BOOKS = Books(
     ),
     removals={"i-1": REMOVAL},
     quarantines={"i-1": Quarantine(WHO, at(0), "Xid 79", "receipts/y")},
-    breaker=Breaker({"i-1": Action("removal", at(45))}, at(45), 2, True),
+    breaker=Breaker({"i-1": CountedAction("removal", at(45))}, at(45), 2, True),
     reset=Reset("2026-12-01T00:00:00Z", "arn:someone", "2026-12-01T01:00:00Z"),
     pause=Pause("2026-12-09T05:00:00Z", "arn:someone"),
     quotes={"p5.48xlarge": Quote(55.04, at(0))},
@@ -129,7 +131,7 @@ def write_everything(ledger):
 
 
 def test_what_is_written_reads_back_whole(ledger):
-    assert ledger.read() == Books()
+    assert ledger.read() == LedgerState()
     write_everything(ledger)
     assert ledger.read() == BOOKS
 
@@ -161,10 +163,10 @@ def test_one_probe_holds_the_lease_until_it_lets_go_or_must_be_dead(ledger):
     first = ledger.take_lease(at(0), LEASE)
     assert ledger.take_lease(at(1), LEASE) is None
     second = ledger.take_lease(at(2), LEASE)
-    ledger.release_lease(first, Watch(in_scope=1))
+    ledger.release_lease(first, ProbeState(in_scope=1))
     assert ledger.take_lease(at(3), LEASE) is None
-    ledger.release_lease(second, Watch(in_scope=2))
-    assert ledger.take_lease(at(3), LEASE).watch == Watch(in_scope=2)
+    ledger.release_lease(second, ProbeState(in_scope=2))
+    assert ledger.take_lease(at(3), LEASE).watch == ProbeState(in_scope=2)
 
 
 def test_a_change_that_loses_a_race_is_made_again_on_the_winners_result(ledger):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
 from gpu_backstop.core.fleet.model import Accelerators, Machine
 from gpu_backstop.core.removal.eligibility import overdue_at
-from tests.lambdas.core.builders import at, instance_id, policy, survey
+from tests.lambdas.core.builders import at, instance_id, policy, scan
 
 NODE = {
     "metadata": {
@@ -120,7 +120,7 @@ JSON = st.recursive(
 def test_no_malformed_node_stops_the_others(path, value):
     odd = parse_node(edited(NODE, path, value))
     sound = parse_node(json.dumps(NODE).replace(instance_id(1), instance_id(2)).encode())
-    _, records = survey([Machine(odd.key, odd), Machine(sound.key, sound)], 0)
+    _, records = scan([Machine(odd.key, odd), Machine(sound.key, sound)], 0)
     due = {key: overdue_at(record, policy(), at(0)) for key, record in records.items()}
     assert due[instance_id(2)] == at(45)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpu_backstop.adapters.aws import Patience
+from gpu_backstop.adapters.aws import Timeouts
 from gpu_backstop.adapters.prices import Prices
 from gpu_backstop.core.health.records import Identity
 from tests.lambdas.adapters.stubs import stubbed
@@ -28,13 +28,13 @@ def product(**price):
     ],
 )
 def test_only_a_positive_price_in_dollars_is_believed(products, expected):
-    with stubbed("pricing", Patience.BRIEF, "us-east-1") as (aws, stub):
+    with stubbed("pricing", Timeouts.BRIEF, "us-east-1") as (aws, stub):
         stub.add_response("get_products", {"PriceList": products})
         assert Prices(aws, "aws", "eu-west-1").usd_per_hour(P5, at(0)) == expected
 
 
 def test_a_refusal_is_no_price():
-    with stubbed("pricing", Patience.BRIEF, "us-east-1") as (aws, stub):
+    with stubbed("pricing", Timeouts.BRIEF, "us-east-1") as (aws, stub):
         stub.add_client_error("get_products", "AccessDeniedException")
         assert Prices(aws, "aws", "eu-west-1").usd_per_hour(P5, at(0)) is None
 
@@ -46,7 +46,7 @@ def test_spot_is_priced_in_its_zone():
         "ProductDescriptions": ["Linux/UNIX"],
         "StartTime": at(0),
     }
-    with stubbed("ec2", Patience.BRIEF) as (aws, stub):
+    with stubbed("ec2", Timeouts.BRIEF) as (aws, stub):
         stub.add_response("describe_spot_price_history", {"SpotPriceHistory": [{"SpotPrice": "19.25"}]}, asked)
         assert Prices(aws, "aws", "eu-west-1").usd_per_hour(changed(P5, spot=True), at(0)) == 19.25
 

@@ -4,7 +4,7 @@ import pytest
 from kubernetes.client import Configuration
 
 from gpu_backstop.adapters.kube_http import ClusterError, Kube, connect
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_drill.calls import Throttled, TimedOut
 from gpu_backstop_drill.cluster.api import ApiServer
 from gpu_backstop_drill.cluster.server import serving
@@ -47,7 +47,7 @@ def test_a_read_whose_answer_is_lost_is_repeated(api, kube):
 def test_a_write_whose_answer_is_lost_is_not_repeated_so_it_cannot_pass_for_refused(api, kube, method):
     with first_call_meets(api, TimedOut), pytest.raises(ClusterError) as raised:
         kube.request(method, NODE, body={})
-    assert (raised.value.blindness.cause, len(api.calls.attempted)) == (Cause.UNREACHABLE, 1)
+    assert (raised.value.blindness.cause, len(api.calls.attempted)) == (ReadFailureCause.UNREACHABLE, 1)
 
 
 @pytest.mark.parametrize("method", ["PATCH", "DELETE"])

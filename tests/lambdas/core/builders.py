@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Accelerators, Claim, Condition, Instance, Machine, Node, State
-from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.fleet.model import Accelerators, Condition, Instance, InstanceState, Machine, Node, NodeClaim
+from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import observe
-from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
+from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.steps import Removal
 
@@ -62,13 +62,13 @@ def gpu_fault(reason="NvidiaXID79Error", message="", since=0):
     return {"AcceleratedHardwareReady": condition("False", since, reason, message)}
 
 
-def instance(number=1, state=State.RUNNING, launched=A_DAY_AGO, **fields):
+def instance(number=1, state=InstanceState.RUNNING, launched=A_DAY_AGO, **fields):
     defaults = {"zone": "us-east-1a", "ami": "ami-0123abcd", "tags": {"kubernetes.io/cluster/prod": "owned"}}
     return Instance(instance_id(number), state, launched=at(launched), **defaults | fields)
 
 
 def claim(number=1, deleted=None, terminate_at=None, **fields):
-    return Claim(
+    return NodeClaim(
         f"claim-{number}",
         f"claim-uid-{number}",
         instance_id=instance_id(number),
@@ -98,22 +98,25 @@ def watch(*spells, until, settings=None, quarantine=None):
     for minute in range(spells[0][0], until + 1):
         seen = upcoming.get(minute, seen)
         if seen:
-            record, last = observe(seen, record, quarantine, Sight(at(minute), last), settings or policy()), at(minute)
+            record, last = (
+                observe(seen, record, quarantine, ScanTimes(at(minute), last), settings or policy()),
+                at(minute),
+            )
     return record
 
 
-def survey(machines, now, settings=None, *, records=None, last=-1, ec2_error=None):
+def scan(machines, now, settings=None, *, records=None, last=-1, ec2_error=None):
     """The snapshot and records that one look at `machines` gives, the look before having been at `last`."""
     settings, records = settings or policy(), records or {}
-    roll = call_roll([m.node for m in machines if m.node], records, settings)
+    listing = filter_nodes([m.node for m in machines if m.node], records, settings)
     snapshot = assemble(
-        roll,
+        listing,
         [m.key for m in machines if m.node is None],
         [m.claim for m in machines if m.claim],
         [m.instance for m in machines if m.instance],
         ec2_error,
     )
-    return snapshot, observe_all(snapshot, records, {}, Sight(at(now), at(last)), settings)
+    return snapshot, observe_all(snapshot, records, {}, ScanTimes(at(now), at(last)), settings)
 
 
 def removal(rung, minute=45, drain_until=None, done=True):

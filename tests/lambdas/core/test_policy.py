@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_backstop.core.durations import parse_duration, say_duration, write_duration
+from gpu_backstop.core.durations import format_duration, parse_duration, write_duration
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.selectors import parse_selector, selects
-from gpu_backstop.core.times import parse_time, say_time, write_time
+from gpu_backstop.core.times import format_time, parse_time, write_time
 from tests.lambdas.core.builders import at, minutes, policy
 
 
@@ -56,7 +56,7 @@ def test_any_text_is_a_duration_or_a_clear_refusal(text):
     [(-1, "0 min"), (44.9, "44 min"), (119, "119 min"), (120, "2 h"), (125, "2 h 5 min"), (2880, "2 days")],
 )
 def test_durations_are_said_rounded_down(amount, said):
-    assert say_duration(minutes(amount)) == said
+    assert format_duration(minutes(amount)) == said
 
 
 @given(st.from_regex(r"[0-9]{4}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][0-9]:00(Z|[+-][0-2][0-9]:00)?", fullmatch=True))
@@ -66,7 +66,7 @@ def test_any_time_is_read_with_its_zone_or_not_at_all(text):
 
 
 def test_a_time_on_another_day_is_said_with_its_date():
-    assert (say_time(at(45), at(0)), say_time(at(-180), at(0))) == ("02:59", "2026-12-08 23:14")
+    assert (format_time(at(45), at(0)), format_time(at(-180), at(0))) == ("02:59", "2026-12-08 23:14")
 
 
 @pytest.mark.parametrize(

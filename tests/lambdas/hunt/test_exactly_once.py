@@ -43,7 +43,7 @@ def overlook(rig, is_harmless):
 
 
 def run_to_the_end(rig, limit=70):
-    while rig.now < limit * MINUTE and (rig.now < 8 * MINUTE or rig.running() or rig.books().incident.opened_at):
+    while rig.now < limit * MINUTE and (rig.now < 8 * MINUTE or rig.running() or rig.state().incident.opened_at):
         rig.wait(MINUTE)
 
 
@@ -99,10 +99,10 @@ def test_any_one_call_of_a_quarantine_may_fail(fault):
         at_call(rig, index, lambda: fault)
         with blaming(call):
             rig.wait_until(8)
-            books = rig.books()
+            state = rig.state()
             assert removals(rig) == [("quarantine", "gpu-1")]
             assert rig.deeds()[0][0] <= 3
-            assert (len(books.quarantines), len(books.breaker.actions)) == (1, 1)
+            assert (len(state.quarantines), len(state.breaker.actions)) == (1, 1)
             assert [mail.kind for mail in rig.mails] == ["notice"]
 
 
@@ -119,7 +119,7 @@ def test_a_notice_may_be_doubled_but_is_never_lost_and_its_reminder_follows(faul
         with blaming(call):
             rig.wait_until(8)
             assert len(rig.mails) in (1, 2)
-            assert rig.books().watch.told.last_digest  # reminders are counted from it
+            assert rig.state().probe.told.last_digest  # reminders are counted from it
 
 
 @pytest.mark.parametrize("intruder", ["probe", "rival", "twin"])

@@ -48,9 +48,9 @@ def test_the_history_stays_within_its_limit_though_every_retry_is_used(attempts)
     rig.hook = fail_while_retries_last
     rig.wait_until(19)
     (execution,) = rig.running()
-    events, steps = execution.events, rig.books().incident.steps
+    events, steps = execution.events, rig.state().incident.steps
     rig.wait_until(49)
-    events_per_step = (execution.events - events) / (rig.books().incident.steps - steps)
+    events_per_step = (execution.events - events) / (rig.state().incident.steps - steps)
     assert rig.running() == [execution]
     assert 20 < events_per_step < HISTORY_LIMIT / (MAX_STEPS + 2)
 
@@ -152,7 +152,7 @@ def test_a_claim_that_crashes_after_taking_effect_does_not_cost_the_first_round(
     rig = outage("karpenter")
     whenever(rig, "swap incident", lambda: "timeout", times=1)
     others = rig.hook
-    rig.hook = lambda call: "error" if call.caller == "claim" and rig.books().incident.holder else others(call)
+    rig.hook = lambda call: "error" if call.caller == "claim" and rig.state().incident.holder else others(call)
     rig.wait_until(5)
     assert "round failed" in rig.mails[0].subject
     assert rig.deeds() == [(5, "delete-claim", "gpu-1")]

@@ -10,13 +10,13 @@ from gpu_backstop.core.health import records
 from gpu_backstop.core.removal import plan, steps
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.round import remover, run
-from gpu_backstop.scan import Look
+from gpu_backstop.scan import FreshRead
 from testing.hunt.histories import play
 from testing.hunt.oracle import Broken
 
 
-def stale_look(backstop, survey, record):
-    return Look(survey.snapshot.machines[record.key], record, None)
+def stale_look(backstop, scan, record):
+    return FreshRead(scan.snapshot.machines[record.key], record, None)
 
 
 def planning(**wrong):
@@ -25,15 +25,15 @@ def planning(**wrong):
 
 BUGS = {
     "holds are ignored": (records, "holds_of", lambda *_: ()),
-    "the pause is ignored": (brake_check.Gate, "is_paused", lambda _: False),
+    "the pause is ignored": (brake_check.BrakeCheck, "is_paused", lambda _: False),
     "the cluster's tag is not checked": (steps, "carries_any", lambda *_: True),
     "the breaker guards nothing": (brake_check, "is_guarded", lambda *_: False),
-    "there is no fresh read": (remover, "look_again", stale_look),
-    "the second rung comes early": (steps, "PATIENCE", timedelta(minutes=2)),
-    "the second rung never comes": (steps, "PATIENCE", timedelta(days=1)),
+    "there is no fresh read": (remover, "reread", stale_look),
+    "the second rung comes early": (steps, "ESCALATE_AFTER", timedelta(minutes=2)),
+    "the second rung never comes": (steps, "ESCALATE_AFTER", timedelta(days=1)),
     "the incident never closes": (run, "plan_round", planning(clean=False)),
     "the incident closes at once": (run, "plan_round", planning(clean=True)),
-    "rounds drift": (Incident, "next_mark", lambda _, policy, now: now + policy.repeat_every * 1.2),
+    "rounds drift": (Incident, "next_round_at", lambda _, policy, now: now + policy.repeat_every * 1.2),
 }
 
 

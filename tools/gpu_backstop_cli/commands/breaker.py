@@ -21,15 +21,15 @@ def status(as_json: AsJson = False, cluster: Cluster = None, region: Region = No
     from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
-    from gpu_backstop_cli.status.breaker import breaker_json, say_breaker
+    from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 
     with reporting_failures():
         backstop = open_deployment(Target(cluster, region, profile)).backstop
-        books = backstop.ledger.read()
+        state = backstop.ledger.read()
     if as_json:
-        say_json(breaker_json(books, backstop.policy.breaker, backstop.now()))
+        say_json(breaker_json(state, backstop.policy.breaker, backstop.now()))
     else:
-        say(*say_breaker(books, backstop.policy.breaker, backstop.now()))
+        say(*describe_breaker(state, backstop.policy.breaker, backstop.now()))
 
 
 def reset(cluster: Cluster = None, region: Region = None, profile: Profile = None) -> None:

@@ -11,7 +11,7 @@ from gpu_backstop_cli.options import AsJson, ClusterInConfig, Config, Context, K
 from gpu_backstop_config.text import BadInput
 
 if TYPE_CHECKING:
-    from gpu_backstop_cli.explain.report import Look
+    from gpu_backstop_cli.explain.report import ClusterObjects
 
 
 def register(app: typer.Typer) -> None:
@@ -62,26 +62,25 @@ def explain(
         explanation.show()
 
 
-def _look_at_files(files: list[str]) -> "Look":
-    from gpu_backstop.core.wording import some
+def _look_at_files(files: list[str]) -> "ClusterObjects":
+    from gpu_backstop.core.wording import join_first
     from gpu_backstop_cli.explain.kubectl_output import read_dump
-    from gpu_backstop_cli.explain.report import Look
+    from gpu_backstop_cli.explain.report import ClusterObjects
 
     dump = read_dump(files)
     gaps = ["When the input was saved (give --now if it is old), and whether it holds every node of each pool."]
     if dump.other_kinds:
-        gaps.append(
-            f"What the objects of other kinds say; these were skipped: {some(sorted(map(ascii, dump.other_kinds)))}."
-        )
-    return Look([*dump.nodes.values()], [*dump.claims.values()], gaps=gaps)
+        skipped = join_first(sorted(map(ascii, dump.other_kinds)))
+        gaps.append(f"What the objects of other kinds say; these were skipped: {skipped}.")
+    return ClusterObjects([*dump.nodes.values()], [*dump.claims.values()], gaps=gaps)
 
 
-def _look_at_cluster(target: Target) -> "Look":
+def _look_at_cluster(target: Target) -> "ClusterObjects":
     from gpu_backstop.adapters.cluster import Cluster
     from gpu_backstop.adapters.kube_http import ClusterError, Kube
     from gpu_backstop_cli.connect.kubeconfig import open_kubeconfig
-    from gpu_backstop_cli.explain.report import Look
-    from gpu_backstop_cli.failures import in_a_line, reporting_failures
+    from gpu_backstop_cli.explain.report import ClusterObjects
+    from gpu_backstop_cli.failures import explain_failure, reporting_failures
 
     with reporting_failures():
         cluster = Cluster(Kube(lambda: open_kubeconfig(target)))
@@ -91,5 +90,5 @@ def _look_at_cluster(target: Target) -> "Look":
         claims = cluster.claims({node.instance_id for node in nodes})
         blocked_at = cluster.repair_blocked_at()
     except ClusterError as error:
-        gaps.append(f"Part of what Karpenter is doing. {in_a_line(error)}")
-    return Look(nodes, claims, blocked_at, gaps)
+        gaps.append(f"Part of what Karpenter is doing. {explain_failure(error)}")
+    return ClusterObjects(nodes, claims, blocked_at, gaps)

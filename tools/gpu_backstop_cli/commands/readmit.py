@@ -55,8 +55,8 @@ fault. Only the backstop's own cordon is lifted. Who did it, and on what evidenc
         required = [word.strip() for word in words if word.strip()]
         report = dcgm.read_report(report_file) if report_file else None
         deployment = open_deployment(Target(cluster, region, profile, context, kubeconfig))
-        plea = readmission.Plea(deployment.whoami(), report, required, force, reason)
-        done = readmission.readmit(deployment.backstop, node, plea)
+        request = readmission.ReadmitRequest(deployment.whoami(), report, required, force, reason)
+        done = readmission.readmit(deployment.backstop, node, request)
     if as_json:
         say_json(asdict(done))
         return

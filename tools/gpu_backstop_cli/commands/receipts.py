@@ -30,7 +30,7 @@ def receipts(
     from gpu_backstop_cli.connect.deployment import open_deployment
     from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import columns, say, say_json
-    from gpu_backstop_cli.receipts import list_receipts, read_receipt, say_receipt
+    from gpu_backstop_cli.receipts import describe_receipt, list_receipts, read_receipt
 
     with reporting_failures():
         backstop = open_deployment(Target(cluster, region, profile)).backstop
@@ -43,7 +43,7 @@ def receipts(
         say_json({"bucket": backstop.site.bucket, "total": len(found), "receipts": shown})
         return
     if node:
-        say(*[line for pair in zip(entries, shown, strict=True) for line in ("", *say_receipt(*pair))][1:])
+        say(*[line for pair in zip(entries, shown, strict=True) for line in ("", *describe_receipt(*pair))][1:])
     elif entries:
         say(*columns([("TIME", "ACTION", "NODE", "MACHINE"), *((e.at, e.action, e.node, e.machine) for e in entries)]))
     else:

@@ -26,5 +26,5 @@ def status(as_json: AsJson = False, cluster: Cluster = None, region: Region = No
         say_json(report.as_json())
     else:
         report.show()
-    if report.ailments:
+    if report.probe_problems:
         raise typer.Exit(PROBLEM)

@@ -16,7 +16,7 @@ from gpu_backstop.adapters.eks import connect_to_eks
 from gpu_backstop.adapters.kube_http import Kube
 from gpu_backstop.backstop import Backstop, connect
 from gpu_backstop.core.policy import CLUSTER_NAME, Policy
-from gpu_backstop.core.wording import some
+from gpu_backstop.core.wording import join_first
 from gpu_backstop.settings import REGION_NAME, Settings
 from gpu_backstop_cli.connect.kubeconfig import check_same_cluster, open_kubeconfig
 from gpu_backstop_cli.exits import Unable
@@ -58,7 +58,7 @@ def open_deployment(target: Target) -> Deployment:
     if deployment is None:
         others = deployed_clusters(place.aws)
         hint = (
-            f"There is one for {some(others, _MOST_NAMED)}."
+            f"There is one for {join_first(others, _MOST_NAMED)}."
             if others
             else "Deploy it, or check --region and --profile."
         )
@@ -99,7 +99,7 @@ def only_backstop(place: Place) -> str:
         raise Unable(f"No backstop is deployed in {place.region}. Deploy one, or check --region and --profile.")
     if len(clusters) > 1:
         raise BadInput(
-            f"{place.region} has several backstops; choose one with --cluster: {some(clusters, _MOST_NAMED)}"
+            f"{place.region} has several backstops; choose one with --cluster: {join_first(clusters, _MOST_NAMED)}"
         )
     return clusters[0]
 
@@ -159,7 +159,7 @@ def _read_config(chosen: str | None) -> tuple[str | None, Settings | None]:
     if chosen:
         return chosen, by_name.get(chosen)
     if len(by_name) > 1:
-        raise BadInput(f"{path} has several clusters; choose one with --cluster: {some([*by_name], _MOST_NAMED)}")
+        raise BadInput(f"{path} has several clusters; choose one with --cluster: {join_first([*by_name], _MOST_NAMED)}")
     [(name, settings)] = by_name.items()
     return name if is_named else None, settings
 

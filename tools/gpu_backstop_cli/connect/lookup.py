@@ -7,7 +7,7 @@ from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Instance, Machine, Node, instance_id_of
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop_cli.exits import Refused
 
 
@@ -28,11 +28,11 @@ def find_node(backstop: Backstop, name: str) -> Node | None:
     return max(of_instance, key=lambda node: node.is_ready, default=None)
 
 
-def find_machine(backstop: Backstop, books: Books, name: str) -> Found:
+def find_machine(backstop: Backstop, state: LedgerState, name: str) -> Found:
     try:
         node = find_node(backstop, name)
     except ClusterError as error:
-        if (instance := _find_instance(backstop, books, name)) is None:
+        if (instance := _find_instance(backstop, state, name)) is None:
             raise
         return Found(name, Machine(instance.id, instance=instance), cluster_error=error)
     if node:
@@ -41,7 +41,7 @@ def find_machine(backstop: Backstop, books: Books, name: str) -> Found:
         except Ec2Error as error:
             return Found(node.name, Machine(node.key, node), ec2_error=error)
         return Found(node.name, Machine(node.key, node, instance=instance))
-    if (instance := _find_instance(backstop, books, name)) is None:
+    if (instance := _find_instance(backstop, state, name)) is None:
         raise Refused(f"The cluster {backstop.site.cluster} has no node or instance called {name}.")
     try:
         claim = next(iter(backstop.cluster.claims({instance.id})), None)
@@ -54,11 +54,11 @@ def is_ours(backstop: Backstop, instance: Instance) -> bool:
     return not instance.state.is_final and carries_any(instance.tags, member_tags(backstop.site.cluster))
 
 
-def _find_instance(backstop: Backstop, books: Books, name: str) -> Instance | None:
+def _find_instance(backstop: Backstop, state: LedgerState, name: str) -> Instance | None:
     if instance_id_of(name):
         found = [backstop.instances.look_up_one(name)]
     else:
-        remembered = [r.key for r in books.records.values() if r.identity.name == name and r.identity.instance_id]
+        remembered = [r.key for r in state.records.values() if r.identity.name == name and r.identity.instance_id]
         found = [*backstop.instances.look_up(remembered), *backstop.instances.named(name)]
     ours = {instance.id: instance for instance in found if is_ours(backstop, instance)}
     if len(ours) > 1:

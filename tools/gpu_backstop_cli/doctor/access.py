@@ -7,10 +7,10 @@ import yaml
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop.adapters.ec2 import Instances
-from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
 from gpu_backstop.core.rbac import Actor, rights
-from gpu_backstop.core.wording import count, some
+from gpu_backstop.core.wording import count, join_first
 from gpu_backstop.resource_names import rbac_parameter
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
@@ -54,9 +54,9 @@ def rbac(subject: Subject) -> Verdict:
         elif _grants(found) - _grants(wanted):
             surplus.append(f"{kind} {metadata['name']}")
     if lacking:
-        return Verdict(Grade.FAIL, f"Missing or incomplete: {some(lacking)}.", [apply_rbac(subject)])
+        return Verdict(Grade.FAIL, f"Missing or incomplete: {join_first(lacking)}.", [apply_rbac(subject)])
     if surplus:
-        return Verdict(Grade.WARN, f"Grants more than the settings need: {some(surplus)}.", [apply_rbac(subject)])
+        return Verdict(Grade.WARN, f"Grants more than the settings need: {join_first(surplus)}.", [apply_rbac(subject)])
     return Verdict(Grade.PASS, "The roles and bindings are those that the deployed settings need.")
 
 
@@ -74,8 +74,8 @@ def instance_tags(subject: Subject) -> Verdict:
         return Verdict(Grade.SKIP, "No node in scope is an EC2 instance now, so there are no tags to check.")
     instances = Instances(subject.aws, subject.cluster).look_up(nodes)
     owner, member = owner_tags(subject.cluster), member_tags(subject.cluster)
-    if elsewhere := [nodes[i.id].name for i in instances if i.state is State.GONE and nodes[i.id].is_ready]:
-        detail = f"Ready, and not running in this account and Region: {some(elsewhere)}."
+    if elsewhere := [nodes[i.id].name for i in instances if i.state is InstanceState.GONE and nodes[i.id].is_ready]:
+        detail = f"Ready, and not running in this account and Region: {join_first(elsewhere)}."
         return Verdict(Grade.FAIL, detail, ["If they did not end just now, deploy into the account that owns them."])
     present = [instance for instance in instances if not instance.state.is_final]
     untagged = [i.id for i in present if not carries_any(i.tags, member if i.managed else owner)]
@@ -86,7 +86,7 @@ def instance_tags(subject: Subject) -> Verdict:
         subject.command("ec2", "create-tags", "--tags", tag, "--resources", *untagged[:_MOST_TAGGED]),
         "Add the tag to their launch template too.",
     ]
-    return Verdict(Grade.FAIL, f"Without the cluster's tag, so they cannot be terminated: {some(untagged)}.", fix)
+    return Verdict(Grade.FAIL, f"Without the cluster's tag, so they cannot be terminated: {join_first(untagged)}.", fix)
 
 
 def _mode(subject: Subject) -> str:

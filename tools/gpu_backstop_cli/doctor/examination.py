@@ -6,7 +6,7 @@ from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
 from gpu_backstop_cli.doctor import access, first_line, network, stack
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
-from gpu_backstop_cli.failures import FAILURES, in_a_line
+from gpu_backstop_cli.failures import FAILURES, explain_failure
 from gpu_backstop_cli.options import Target
 from gpu_backstop_config.text import BadInput
 
@@ -46,6 +46,6 @@ def examine(subject: Subject) -> list[Result]:
         except NotDeployed:
             verdict = Verdict(Grade.SKIP, "Checked once the stack is deployed.")
         except FAILURES as error:
-            verdict = Verdict(Grade.UNKNOWN, f"Could not be checked. {in_a_line(error)}")
+            verdict = Verdict(Grade.UNKNOWN, f"Could not be checked. {explain_failure(error)}")
         results.append(Result(name, verdict.status, verdict.detail, verdict.fix))
     return results

@@ -3,8 +3,8 @@
 import re
 import shlex
 
-from gpu_backstop.core.fleet.model import Kind, is_accelerated_type
-from gpu_backstop.core.wording import count, some
+from gpu_backstop.core.fleet.model import NodeKind, is_accelerated_type
+from gpu_backstop.core.wording import count, join_first
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
 
@@ -23,7 +23,7 @@ def karpenter_repair(subject: Subject) -> Verdict:
         return _judge_karpenter(found[0])
     if subject.described.get("computeConfig", {}).get("enabled"):
         return Verdict(Grade.PASS, f"Auto Mode: always on, legacy generation. {_LEGACY}")
-    if any(node.kind is Kind.KARPENTER for node in subject.nodes):
+    if any(node.kind is NodeKind.KARPENTER for node in subject.nodes):
         return Verdict(Grade.UNKNOWN, "Karpenter has nodes here, and no Deployment is labelled as its own.")
     return Verdict(Grade.SKIP, "Karpenter is not installed.")
 
@@ -31,7 +31,7 @@ def karpenter_repair(subject: Subject) -> Verdict:
 def monitoring_agent(subject: Subject) -> Verdict:
     agents = [found for found in subject.items("/apis/apps/v1/daemonsets") if _AGENT in found["metadata"]["name"]]
     if not agents:
-        only_auto_mode = all(node.kind is Kind.AUTO_MODE for node in subject.nodes)
+        only_auto_mode = all(node.kind is NodeKind.AUTO_MODE for node in subject.nodes)
         if only_auto_mode and subject.described.get("computeConfig", {}).get("enabled"):
             return Verdict(Grade.PASS, "Auto Mode has it built in.")
         fix = subject.command("eks", "create-addon", "--cluster-name", subject.cluster, "--addon-name", _AGENT)
@@ -54,10 +54,10 @@ def node_group_repair(subject: Subject) -> Verdict:
         return Verdict(Grade.SKIP, "No managed node group is in scope.")
     off = [group["nodegroupName"] for group in watched if not group.get("nodeRepairConfig", {}).get("enabled")]
     if not off:
-        return Verdict(Grade.PASS, f"It is on for {some([group['nodegroupName'] for group in watched])}.")
+        return Verdict(Grade.PASS, f"It is on for {join_first([group['nodegroupName'] for group in watched])}.")
     update = ("eks", "update-nodegroup-config", "--cluster-name", subject.cluster, "--nodegroup-name")
     fix = [subject.command(*update, name, "--node-repair-config", "enabled=true") for name in off]
-    return Verdict(Grade.WARN, f"It is off for {some(off)}.", fix)
+    return Verdict(Grade.WARN, f"It is off for {join_first(off)}.", fix)
 
 
 def _is_in_scope(subject: Subject, group: Json) -> bool:

@@ -3,14 +3,14 @@
 import shlex
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
-from gpu_backstop.core.alerts.outages import Cause
+from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.wording import count, some
+from gpu_backstop.core.wording import count, join_first
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.access import apply_rbac
 from gpu_backstop_cli.doctor.subject import Subject, Verdict
 from gpu_backstop_cli.output import utc
-from gpu_backstop_cli.status.probe_health import ailments
+from gpu_backstop_cli.status.probe_health import probe_problems
 
 _BOOTSTRAP_PARAMETER = "/cdk-bootstrap/hnb659fds/version"  # the CDK's default qualifier
 _OLDEST_BOOTSTRAP = 6  # what the template's own rule demands
@@ -76,35 +76,35 @@ def subscribers(subject: Subject) -> Verdict:
         *(subject.command(*subscribe, f"--notification-endpoint={address}") for address in unheard or ["YOUR_ADDRESS"]),
     ]
     if confirmed:
-        return Verdict(Grade.WARN, f"Not confirmed, so not mailed: {some(unheard)}.", fix)
+        return Verdict(Grade.WARN, f"Not confirmed, so not mailed: {join_first(unheard)}.", fix)
     return Verdict(Grade.FAIL, "Nobody has confirmed a subscription, so every mail is lost.", fix)
 
 
 def last_probe(subject: Subject) -> Verdict:
-    watch, now = subject.books.watch, subject.deployment.backstop.now()
-    if not (found := ailments(watch, now)):
-        seen = utc(watch.last_seen or now, now)
-        return Verdict(Grade.PASS, f"It saw {count(watch.in_scope, 'node')} in scope at {seen}.")
-    fix = [ailment.fix for ailment in found]
-    if found[0].cause is Cause.FORBIDDEN:
+    probe, now = subject.state.probe, subject.deployment.backstop.now()
+    if not (found := probe_problems(probe, now)):
+        seen = utc(probe.last_seen or now, now)
+        return Verdict(Grade.PASS, f"It saw {count(probe.in_scope, 'node')} in scope at {seen}.")
+    fix = [problem.fix for problem in found]
+    if found[0].cause is ReadFailureCause.FORBIDDEN:
         fix.append(apply_rbac(subject))
     elif found[0].cause is None:
         function = ("--function-name", subject.deployment.resources.probe_function)
         query = ("--query", "LoggingConfig.LogGroup", "--output", "text")
         log_group = subject.command("lambda", "get-function-configuration", *function, *query)
         fix.append(f'{subject.command("logs", "tail", "--since", "30m")} "$({log_group})"')
-    return Verdict(Grade.FAIL, " ".join(ailment.what for ailment in found), fix)
+    return Verdict(Grade.FAIL, " ".join(problem.what for problem in found), fix)
 
 
 def brakes(subject: Subject) -> Verdict:
-    books, policy = subject.books, subject.policy
+    state, policy = subject.state, subject.policy
     where = f"--cluster {subject.cluster} --region {subject.aws.session.region_name}{_profile(subject)}"
     applied = {}
     if policy.dry_run:
         applied["dry_run is on"] = "Take dry_run out of the settings, deploy, and apply the RBAC again."
-    if books.active_pause(subject.deployment.backstop.now()):
+    if state.active_pause(subject.deployment.backstop.now()):
         applied["it is paused"] = f"gpu-backstop resume {where}"
-    if policy.breaker.enabled and books.breaker.tripped_at:
+    if policy.breaker.enabled and state.breaker.tripped_at:
         applied["the breaker has tripped"] = f"gpu-backstop breaker reset {where}"
     if applied:
         return Verdict(Grade.WARN, f"Removals are held back: {', '.join(applied)}.", [*applied.values()])

@@ -12,7 +12,7 @@ from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.kube_http import Kube, NotFound
 from gpu_backstop.core.fleet.model import Node
 from gpu_backstop.core.health.snapshot import in_scope
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.settings import Settings
 from gpu_backstop_cli.checks import Grade, aws_command
@@ -74,7 +74,7 @@ class Subject:
         )
 
     @cached_property
-    def books(self) -> Books:
+    def state(self) -> LedgerState:
         return self.deployment.backstop.ledger.read()
 
     def get(self, path: str) -> Json | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
-from gpu_backstop.core.fleet.model import Claim, Node
+from gpu_backstop.core.fleet.model import Node, NodeClaim
 from gpu_backstop_config.documents import load_documents
 from gpu_backstop_config.text import MEGABYTE, BadInput, name_of, read_text
 from gpu_backstop_config.validation_errors import printable
@@ -35,7 +35,7 @@ class Dump:
     """By name, so an object that was given twice counts once."""
 
     nodes: dict[str, Node] = field(default_factory=dict)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    claims: dict[str, NodeClaim] = field(default_factory=dict)
     other_kinds: set[str] = field(default_factory=set)
 
 

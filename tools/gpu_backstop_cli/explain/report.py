@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 
 from gpu_backstop.core.costs.list_prices import REGION
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.fleet.model import Claim, Instance, Kind, Node, State
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, NodeKind
 from gpu_backstop.core.fleet.ownership import owner_tags
-from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.mass_failures import blackouts
-from gpu_backstop.core.health.records import Record
-from gpu_backstop.core.health.snapshot import assemble, call_roll, observe_all
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.removal.eligibility import Ground, grounds
-from gpu_backstop.core.removal.steps import Rung, next_step
-from gpu_backstop.core.wording import cost_lines, count, dollars, grouped, nodes, some
+from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
+from gpu_backstop.core.removal.steps import RemovalAction, next_step
+from gpu_backstop.core.wording import cost_lines, count, dollars, grouped, join_first, nodes
 from gpu_backstop_cli.output import columns, say, say_marked, stamp, utc
 from gpu_backstop_cli.status.nodes import Outlook, bill_json
 
@@ -26,52 +26,52 @@ from gpu_backstop_cli.status.nodes import Outlook, bill_json
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_IN_A_GROUP = 20
 _RUNGS = {
-    Rung.DELETE_CLAIM: "The backstop deletes its NodeClaim.",
-    Rung.CORDON: "The backstop cordons it.",
-    Rung.TERMINATE: "The backstop terminates its instance.",
+    RemovalAction.DELETE_CLAIM: "The backstop deletes its NodeClaim.",
+    RemovalAction.CORDON: "The backstop cordons it.",
+    RemovalAction.TERMINATE: "The backstop terminates its instance.",
     None: "It is already draining or being deleted.",
 }
 
 
 @dataclass(frozen=True)
-class Look:
+class ClusterObjects:
     nodes: Sequence[Node]
-    claims: Sequence[Claim]
+    claims: Sequence[NodeClaim]
     blocked_at: Mapping[str, datetime] = field(default_factory=dict)
     gaps: Sequence[str] = ()  # what the source could not give
 
 
 class Explanation:
-    def __init__(self, look: Look, policy: Policy, now: datetime) -> None:
+    def __init__(self, look: ClusterObjects, policy: Policy, now: datetime) -> None:
         self._look, self._policy, self._now = look, policy, now
-        self._snapshot = snapshot = assemble(call_roll(look.nodes, (), policy), claims=look.claims)
-        records = observe_all(snapshot, {}, {}, Sight(now, _LONG_AGO), policy)
+        self._snapshot = snapshot = assemble(filter_nodes(look.nodes, (), policy), claims=look.claims)
+        records = observe_all(snapshot, {}, {}, ScanTimes(now, _LONG_AGO), policy)
         regions = (node.labels.get("topology.kubernetes.io/region") for node in look.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
-        self._outlook = Outlook(Books(records=records), snapshot, prices, now)
+        self._outlook = Outlook(LedgerState(records=records), snapshot, prices, now)
         self._diagnosis = Diagnosis(snapshot, look.blocked_at, now)
         self._bill = prices.bill_for(self._outlook.failed, now)
-        self._bystanders = sum(1 for machine in snapshot.bystanders if machine.node and not machine.node.is_ready)
+        self._out_of_scope = sum(1 for machine in snapshot.out_of_scope if machine.node and not machine.node.is_ready)
 
     def as_json(self) -> dict[str, object]:
         return {
             "nodes": [self._node_json(record) for record in self._outlook.failed],
             "now": stamp(self._now),
             "total": len(self._look.nodes),
-            "in_scope": self._snapshot.census.in_scope,
-            "not_ready_out_of_scope": self._bystanders,
+            "in_scope": self._snapshot.counts.in_scope,
+            "not_ready_out_of_scope": self._out_of_scope,
             "cost": bill_json(self._bill),
             "warnings": self._warnings(),
             "cannot_know": self._unknowns(),
         }
 
     def show(self) -> None:
-        failed, watched = self._outlook.failed, nodes(self._snapshot.census.in_scope, self._policy)
+        failed, watched = self._outlook.failed, nodes(self._snapshot.counts.in_scope, self._policy)
         total = count(len(self._look.nodes), "node")
         say(f"{len(failed):,} of {watched} failed at {utc(self._now, self._now)} ({total} in all).")
         say(*cost_lines(self._bill), *self._warnings())
-        if self._bystanders:
-            say(f"NotReady but out of scope, and never touched: {count(self._bystanders, 'node')}.")
+        if self._out_of_scope:
+            say(f"NotReady but out of scope, and never touched: {count(self._out_of_scope, 'node')}.")
         for (finding, why, fate), members in grouped(failed, self._story).items():
             say("")
             say_marked(str(members[0].finding).upper(), "bold red", finding)
@@ -82,45 +82,45 @@ class Explanation:
             say_marked("  Next", "bold", *fate)
         say("", "What this cannot know:", *(f"- {unknown}" for unknown in self._unknowns()))
 
-    def _node_json(self, record: Record) -> dict[str, object]:
+    def _node_json(self, record: MachineRecord) -> dict[str, object]:
         untimed = {} if _is_timed(record) else {"failed_minutes": None}
         return self._outlook.node_json(record, self._say_fate) | untimed | {"why_unrepaired": self._why(record)}
 
-    def _story(self, record: Record) -> tuple[str, str, tuple[str, ...]]:
+    def _story(self, record: MachineRecord) -> tuple[str, str, tuple[str, ...]]:
         return record.fault.evidence if record.fault else "", self._why(record), tuple(self._say_fate(record))
 
-    def _why(self, record: Record) -> str:
+    def _why(self, record: MachineRecord) -> str:
         return self._diagnosis.why_unrepaired(record)
 
-    def _row(self, record: Record) -> list[str]:
+    def _row(self, record: MachineRecord) -> list[str]:
         identity, usd = record.identity, self._outlook.prices.rate(record.identity).usd_per_hour
         return [
             identity.name,
             identity.instance_type or "unknown type",
-            say_duration(record.failed_for(self._now)) if _is_timed(record) else "time unknown",
+            format_duration(record.failed_for(self._now)) if _is_timed(record) else "time unknown",
             f"{dollars(usd)}/h" if usd else "price unknown",
             "; ".join(record.flaws),
         ]
 
-    def _say_fate(self, record: Record) -> list[str]:
+    def _say_fate(self, record: MachineRecord) -> list[str]:
         lines, policy = self._outlook.say_fate(record), self._policy
-        spared = grounds(record, policy, self._now) - {Ground.FINDING, Ground.BOOTING}
+        spared = spare_reasons(record, policy, self._now) - {SpareReason.FINDING, SpareReason.BOOTING}
         if policy.quarantines_nodes and record.finding is Finding.DEGRADED and not spared:
             lines.insert(0, "Cordoned at once, as quarantine is on.")
         if at := self._outlook.removal_times.get(record.key):
             return lines if policy.dry_run else [*lines, *self._say_rungs(record, at)]
         notice = record.clock.reaches(policy.alert_after) if record.clock else self._now
         when = "now" if notice <= self._now else f"at {utc(notice, self._now)}"
-        return [*lines, f"A notice is due {when}, and again every {say_duration(policy.remind_every)}."]
+        return [*lines, f"A notice is due {when}, and again every {format_duration(policy.remind_every)}."]
 
-    def _say_rungs(self, record: Record, at: datetime) -> list[str]:
+    def _say_rungs(self, record: MachineRecord, at: datetime) -> list[str]:
         """As if its instance ran and had the cluster's tag, and a Karpenter node had its NodeClaim."""
         machine = self._snapshot.machines[record.key]
-        has_claim = record.identity.kind in (Kind.KARPENTER, Kind.AUTO_MODE)
+        has_claim = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
         assumed = replace(
             machine,
-            claim=machine.claim or (Claim("", "") if has_claim else None),
-            instance=Instance(record.key, State.RUNNING, tags=owner_tags(self._policy.cluster)),
+            claim=machine.claim or (NodeClaim("", "") if has_claim else None),
+            instance=Instance(record.key, InstanceState.RUNNING, tags=owner_tags(self._policy.cluster)),
         )
         step = next_step(assumed, record, None, self._policy, at)
         then = (
@@ -138,7 +138,7 @@ class Explanation:
         ]
 
     def _unknowns(self) -> list[str]:
-        look, wait = self._look, say_duration(self._policy.alert_after)
+        look, wait = self._look, format_duration(self._policy.alert_after)
         unknowns = [
             "Without EC2: whether an instance still runs, or is protected, tagged, held by a tag or on a reservation; "
             "and instances with no Node.",
@@ -147,16 +147,18 @@ class Explanation:
             f"The times above are for a backstop that was already watching. A new one removes nothing for {wait}.",
             *look.gaps,
         ]
-        if not look.claims and any(node.kind in (Kind.KARPENTER, Kind.AUTO_MODE) for node in look.nodes):
+        if not look.claims and any(node.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) for node in look.nodes):
             unknowns.append(
                 "Without NodeClaims: GPUs that never registered, and deletions or reboots under way. "
                 "Use: kubectl get nodes,nodeclaims -o json"
             )
         joined = {node.instance_id for node in look.nodes}
         if nodeless := [claim.name for claim in look.claims if claim.instance_id and claim.instance_id not in joined]:
-            unknowns.append(f"Whether the instances of the NodeClaims with no Node are billing: {some(nodeless)}.")
+            unknowns.append(
+                f"Whether the instances of the NodeClaims with no Node are billing: {join_first(nodeless)}."
+            )
         return unknowns
 
 
-def _is_timed(record: Record) -> bool:
+def _is_timed(record: MachineRecord) -> bool:
     return record.fault is not None and record.fault.since is not None

@@ -17,7 +17,7 @@ from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.removal.receipts import RECEIPT_VERSION
 from gpu_backstop_cli.connect.lookup import find_node
 from gpu_backstop_cli.exits import Refused, Unable
-from gpu_backstop_cli.failures import in_a_line
+from gpu_backstop_cli.failures import explain_failure
 from gpu_backstop_cli.readmit import dcgm
 
 _GPU_COUNT_LABELS = ("karpenter.k8s.aws/instance-gpu-count", "eks.amazonaws.com/instance-gpu-count")
@@ -25,7 +25,7 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Plea:
+class ReadmitRequest:
     by: str
     report: dcgm.Report | None
     required: Sequence[str]
@@ -44,29 +44,29 @@ class Readmission:
     cordoned: bool  # still, by someone else
 
 
-def readmit(backstop: Backstop, name: str, plea: Plea) -> Readmission:
+def readmit(backstop: Backstop, name: str, request: ReadmitRequest) -> Readmission:
     node = find_node(backstop, name)
     if node is None:
         raise Refused(f"The cluster {backstop.site.cluster} has no Node for {name}, so none can be readmitted.")
     quarantine = _quarantine_of(backstop, node)
     faults = _faults(backstop, node)
-    objections = [*faults, *_doubts(plea, node)]
-    if objections and not plea.forced:
+    objections = [*faults, *_doubts(request, node)]
+    if objections and not request.forced:
         raise Refused("\n".join([f"{node.name} stays in quarantine:", *(f"- {line}" for line in objections)]))
     if _has_our_cordon(node):
         backstop.cluster.try_right(Right("patch", Resource.NODES, "Lift the cordon."))
-    receipt = _record(backstop, node, quarantine, plea, objections)
+    receipt = _record(backstop, node, quarantine, request, objections)
     backstop.ledger.drop_quarantine(node.key)
     try:
-        cordoned = _lift_cordon(backstop, node, plea)
+        cordoned = _lift_cordon(backstop, node, request)
     except Refused:
         if quarantine:
             backstop.ledger.save_quarantine(quarantine)
         raise
     except ClusterError as error:
         unfinished = f"{node.name} is out of quarantine but may still be cordoned; run the command again."
-        raise Unable(f"{unfinished} {in_a_line(error)}") from None
-    return Readmission(node.name, node.key, receipt, plea.forced, objections, faults, cordoned)
+        raise Unable(f"{unfinished} {explain_failure(error)}") from None
+    return Readmission(node.name, node.key, receipt, request.forced, objections, faults, cordoned)
 
 
 def physical_gpus(node: Node) -> int | None:
@@ -97,17 +97,19 @@ def _faults(backstop: Backstop, node: Node) -> list[str]:
     return [f"it is {fault.finding} now: {fault.evidence}" for fault in faults_of(node, claim)]
 
 
-def _doubts(plea: Plea, node: Node) -> Sequence[str]:
-    if plea.report is None:
+def _doubts(request: ReadmitRequest, node: Node) -> Sequence[str]:
+    if request.report is None:
         return ["no DCGM report was given"]
-    return dcgm.judge(plea.report, plea.required, gpus=physical_gpus(node)).reasons
+    return dcgm.judge(request.report, request.required, gpus=physical_gpus(node)).reasons
 
 
 def _has_our_cordon(node: Node) -> bool:
     return node.annotations.get(CORDONED_FOR) == "quarantine"
 
 
-def _record(backstop: Backstop, node: Node, quarantine: Quarantine | None, plea: Plea, objections: list[str]) -> str:
+def _record(
+    backstop: Backstop, node: Node, quarantine: Quarantine | None, request: ReadmitRequest, objections: list[str]
+) -> str:
     site, now = backstop.site, backstop.now()
     key = receipt_key(node.name, node.key, "readmit", now)
     receipt = {
@@ -119,21 +121,21 @@ def _record(backstop: Backstop, node: Node, quarantine: Quarantine | None, plea:
         "identity": quarantine.identity if quarantine else Identity(node.key, node.name, node.instance_id),
         "decision": {
             "action": "readmit",
-            "reason": plea.reason or "the required DCGM tests passed, and the node shows no fault",
-            "by": plea.by,
-            "forced": plea.forced,
+            "reason": request.reason or "the required DCGM tests passed, and the node shows no fault",
+            "by": request.by,
+            "forced": request.forced,
             "objections": objections,
         },
         "quarantine": quarantine
         and {"at": quarantine.at, "evidence": quarantine.evidence, "receipt": quarantine.receipt},
-        "dcgm": plea.report and {**dcgm.summarize(plea.report), "required": plea.required},
+        "dcgm": request.report and {**dcgm.summarize(request.report), "required": request.required},
         "conditions": node.conditions,
     }
     backstop.bucket.put(key, receipt)
     return key
 
 
-def _lift_cordon(backstop: Backstop, node: Node, plea: Plea) -> bool:
+def _lift_cordon(backstop: Backstop, node: Node, request: ReadmitRequest) -> bool:
     """Whether a cordon remains. A Node that changed since it was judged is judged again."""
     for _ in range(_ATTEMPTS):
         if not _has_our_cordon(node):
@@ -144,7 +146,7 @@ def _lift_cordon(backstop: Backstop, node: Node, plea: Plea) -> bool:
             again = backstop.cluster.node(node.name)
         else:
             return False
-        if again is None or again.key != node.key or (_faults(backstop, again) and not plea.forced):
+        if again is None or again.key != node.key or (_faults(backstop, again) and not request.forced):
             raise Refused(f"{node.name} stays in quarantine: it failed or was replaced just now.")
         node = again
     raise Refused(f"{node.name} stays in quarantine: its Node kept changing. Run the command again.")

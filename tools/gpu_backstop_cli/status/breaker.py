@@ -2,21 +2,21 @@
 
 from datetime import datetime
 
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import BreakerPolicy
 from gpu_backstop.core.removal.brakes import breaker_limit
 from gpu_backstop.core.wording import count
 from gpu_backstop_cli.output import stamp, utc
 
 
-def breaker_json(books: Books, policy: BreakerPolicy, now: datetime) -> dict[str, object]:
-    breaker, reset = books.breaker, books.reset
+def breaker_json(state: LedgerState, policy: BreakerPolicy, now: datetime) -> dict[str, object]:
+    breaker, reset = state.breaker, state.reset
     return {
         "enabled": policy.enabled,
         "tripped": breaker.tripped_at is not None,
         "tripped_at": stamp(breaker.tripped_at),
-        "limit": _limit(books, policy),
+        "limit": _limit(state, policy),
         "window_minutes": int(policy.window.total_seconds() // 60),
         "guards": policy.guards,
         "counted": [
@@ -27,9 +27,9 @@ def breaker_json(books: Books, policy: BreakerPolicy, now: datetime) -> dict[str
     }
 
 
-def say_breaker(books: Books, policy: BreakerPolicy, now: datetime) -> list[str]:
-    breaker, reset = books.breaker, books.reset
-    limit = f"{count(_limit(books, policy), 'node')} in {say_duration(policy.window)}"
+def describe_breaker(state: LedgerState, policy: BreakerPolicy, now: datetime) -> list[str]:
+    breaker, reset = state.breaker, state.reset
+    limit = f"{count(_limit(state, policy), 'node')} in {format_duration(policy.window)}"
     if not policy.enabled:
         lines = ["The breaker is off."]
     elif breaker.tripped_at:
@@ -42,5 +42,5 @@ def say_breaker(books: Books, policy: BreakerPolicy, now: datetime) -> list[str]
     return [*lines, f"Last reset at {reset.at} by {reset.by}."] if reset else lines
 
 
-def _limit(books: Books, policy: BreakerPolicy) -> int:
-    return books.breaker.limit if books.breaker.tripped_at else breaker_limit(policy, books.watch.in_scope)
+def _limit(state: LedgerState, policy: BreakerPolicy) -> int:
+    return state.breaker.limit if state.breaker.tripped_at else breaker_limit(policy, state.probe.in_scope)

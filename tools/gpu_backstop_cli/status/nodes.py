@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from gpu_backstop.core.costs.pricing import Bill, PriceBook
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
-from gpu_backstop.core.ledger_state import Books
-from gpu_backstop.core.mail.listing import say_standing
+from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.mail.listing import describe_exemptions
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import breaker_limit, is_guarded
-from gpu_backstop.core.removal.eligibility import grounds, is_overdue, overdue_at
+from gpu_backstop.core.removal.eligibility import is_overdue, overdue_at, spare_reasons
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import plan_round
 from gpu_backstop.core.wording import count
@@ -24,7 +24,7 @@ _MOST_ROUNDS = 200
 
 @dataclass(frozen=True)
 class Outlook:
-    books: Books
+    state: LedgerState
     snapshot: Snapshot
     prices: PriceBook
     now: datetime
@@ -34,15 +34,15 @@ class Outlook:
         return self.prices.policy
 
     @cached_property
-    def failed(self) -> list[Record]:
-        return self.prices.dearest_first(record for record in self.books.records.values() if record.fault)
+    def failed(self) -> list[MachineRecord]:
+        return self.prices.dearest_first(record for record in self.state.records.values() if record.fault)
 
     @cached_property
     def removal_times(self) -> Mapping[str, datetime]:
         """The round that first acts on each node. One that nothing would remove, or a brake keeps, has none."""
         waiting = {r.key: r for r in self.failed if overdue_at(r, self.policy, self.now) and not self._brake_on(r)}
         times: dict[str, datetime] = {}
-        incident = self.books.incident
+        incident = self.state.incident
         for _ in range(_MOST_ROUNDS):
             if not waiting:
                 break
@@ -52,11 +52,11 @@ class Outlook:
             at = self._after_pause(incident, max(incident.due_at or self.now, self.now))
             plan = plan_round(self.snapshot, waiting, {}, incident, self.policy, at)
             times |= {waiting.pop(record.key).key: at for record in plan.due}
-            incident = Incident() if plan.clean else replace(incident, due_at=incident.next_mark(self.policy, at))
+            incident = Incident() if plan.clean else replace(incident, due_at=incident.next_round_at(self.policy, at))
         return times | {key: self._overdue_at(record) for key, record in waiting.items()}
 
-    def say_fate(self, record: Record) -> list[str]:
-        lines = say_standing(record, self.policy, self.now)
+    def say_fate(self, record: MachineRecord) -> list[str]:
+        lines = describe_exemptions(record, self.policy, self.now)
         if overdue_at(record, self.policy, self.now) is None:
             return lines
         if brake := self._brake_on(record):
@@ -67,7 +67,7 @@ class Outlook:
             return [*lines, f"Due for removal {when}, but dry_run is on: it is only mailed."]
         return [*lines, f"Due for removal {when}, unless it recovers.", *self._breaker_caveat(record)]
 
-    def node_json(self, record: Record, say: Callable[[Record], Sequence[str]]) -> dict[str, object]:
+    def node_json(self, record: MachineRecord, say: Callable[[MachineRecord], Sequence[str]]) -> dict[str, object]:
         identity, rate = record.identity, self.prices.rate(record.identity)
         return {
             "name": identity.name,
@@ -84,33 +84,33 @@ class Outlook:
             "zone": identity.zone or None,
             "reserved": identity.reserved,
             "quarantined": record.quarantined,
-            "spared_for": sorted(grounds(record, self.policy, self.now)),
+            "spared_for": sorted(spare_reasons(record, self.policy, self.now)),
             "overdue": is_overdue(record, self.policy, self.now),
             "removal_at": stamp(self.removal_times.get(record.key)),
             "outlook": " ".join(say(record)),
             "flaws": record.flaws,
         }
 
-    def _overdue_at(self, record: Record) -> datetime:
+    def _overdue_at(self, record: MachineRecord) -> datetime:
         return max(overdue_at(record, self.policy, self.now) or self.now, self.now)
 
     def _after_pause(self, incident: Incident, at: datetime) -> datetime:
-        pause = self.books.active_pause(at)
-        return incident.next_mark(self.policy, pause.until - timedelta.resolution) if pause and pause.until else at
+        pause = self.state.active_pause(at)
+        return incident.next_round_at(self.policy, pause.until - timedelta.resolution) if pause and pause.until else at
 
-    def _brake_on(self, record: Record) -> str | None:
-        books, breaker = self.books, self.policy.breaker
-        if books.pause and books.pause.until is None:
+    def _brake_on(self, record: MachineRecord) -> str | None:
+        state, breaker = self.state, self.policy.breaker
+        if state.pause and state.pause.until is None:
             return "Not removed while the backstop is paused."
-        guarded = is_guarded(record, breaker) and record.key not in books.removals
-        if guarded and books.breaker.blocks(record.key, "removal", breaker, self.now):
+        guarded = is_guarded(record, breaker) and record.key not in state.removals
+        if guarded and state.breaker.blocks(record.key, "removal", breaker, self.now):
             return "Not removed while the breaker is tripped."
         return None
 
-    def _breaker_caveat(self, record: Record) -> list[str]:
+    def _breaker_caveat(self, record: MachineRecord) -> list[str]:
         breaker = self.policy.breaker
-        limit = count(breaker_limit(breaker, self.snapshot.census.in_scope), "node")
-        caveat = f"The breaker guards it, and lets only {limit} go in {say_duration(breaker.window)}."
+        limit = count(breaker_limit(breaker, self.snapshot.counts.in_scope), "node")
+        caveat = f"The breaker guards it, and lets only {limit} go in {format_duration(breaker.window)}."
         return [caveat] if is_guarded(record, breaker) else []
 
 

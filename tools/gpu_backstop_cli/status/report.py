@@ -2,46 +2,46 @@
 
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.costs.pricing import Bill
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.health.records import Record
-from gpu_backstop.core.health.snapshot import Census, Snapshot
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot
 from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.wording import cost_lines, count, dollars, nodes
 from gpu_backstop_cli.output import say, say_marked, stamp, utc
-from gpu_backstop_cli.status.breaker import breaker_json, say_breaker
+from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 from gpu_backstop_cli.status.nodes import Outlook, bill_json
-from gpu_backstop_cli.status.probe_health import ailments
+from gpu_backstop_cli.status.probe_health import probe_problems
 
 
 class Status:
     def __init__(self, backstop: Backstop) -> None:
         self._site, self._policy = backstop.site, backstop.policy
-        self._books = books = backstop.ledger.read()
+        self._state = state = backstop.ledger.read()
         self._now = backstop.now()
         self._outlook = Outlook(
-            books, Snapshot(Census(books.watch.in_scope), {}), backstop.price_book(books), self._now
+            state, Snapshot(NodeCounts(state.probe.in_scope), {}), backstop.price_book(state), self._now
         )
-        self.ailments = ailments(books.watch, self._now)
+        self.probe_problems = probe_problems(state.probe, self._now)
 
     def as_json(self) -> dict[str, object]:
-        books, outlook, incident = self._books, self._outlook, self._books.incident
-        pause = books.active_pause(self._now)
+        state, outlook, incident = self._state, self._outlook, self._state.incident
+        pause = state.active_pause(self._now)
         return {
             "cluster": self._site.cluster,
             "account": self._site.account,
             "region": self._site.region,
             "now": stamp(self._now),
             "probe": {
-                "last_run": stamp(books.watch.last_run),
-                "last_seen": stamp(books.watch.last_seen),
-                "problems": [{"problem": a.what, "cause": a.cause, "fix": a.fix} for a in self.ailments],
+                "last_run": stamp(state.probe.last_run),
+                "last_seen": stamp(state.probe.last_seen),
+                "problems": [{"problem": a.what, "cause": a.cause, "fix": a.fix} for a in self.probe_problems],
             },
             "incident": {
                 "id": incident.id,
                 "opened_at": stamp(incident.opened_at),
                 "mails": incident.mails,
-                "removals": len(books.removals),
-                "stopped": sum(removal.ended is not None for removal in books.removals.values()),
+                "removals": len(state.removals),
+                "stopped": sum(removal.ended is not None for removal in state.removals.values()),
                 "cost_of_stopped": bill_json(self._wasted()),
             }
             if incident.opened_at
@@ -49,61 +49,62 @@ class Status:
             "next_round": stamp(incident.due_at),
             "dry_run": self._policy.dry_run,
             "pause": {"until": stamp(pause.until), "by": pause.by or None} if pause else None,
-            "breaker": breaker_json(books, self._policy.breaker, self._now),
-            "in_scope": books.watch.in_scope if books.watch.last_seen else None,
+            "breaker": breaker_json(state, self._policy.breaker, self._now),
+            "in_scope": state.probe.in_scope if state.probe.last_seen else None,
             "nodes": [outlook.node_json(record, self._say_fate) for record in outlook.failed],
             "cost": bill_json(outlook.prices.bill_for(outlook.failed, self._now)),
         }
 
     def show(self) -> None:
-        site, watch, failed = self._site, self._books.watch, self._outlook.failed
+        site, probe, failed = self._site, self._state.probe, self._outlook.failed
         say(
             f"The backstop of {site.cluster}, account {site.account}, {site.region}, at {utc(self._now, self._now)}", ""
         )
-        for ailment in self.ailments:
-            say_marked("PROBE", "bold red", ailment.what, ailment.fix)
-        if watch.last_run and not self.ailments:
-            say_marked("PROBE", "bold", f"Last ran at {utc(watch.last_run, self._now)}, and can see.")
-        say_marked("INCIDENT", "bold", *self._say_incident())
-        say_marked("BRAKES", "bold", *self._say_brakes())
-        if cost := self._say_cost():
+        for problem in self.probe_problems:
+            say_marked("PROBE", "bold red", problem.what, problem.fix)
+        if probe.last_run and not self.probe_problems:
+            say_marked("PROBE", "bold", f"Last ran at {utc(probe.last_run, self._now)}, and can see.")
+        say_marked("INCIDENT", "bold", *self._describe_incident())
+        say_marked("BRAKES", "bold", *self._describe_brakes())
+        if cost := self._describe_cost():
             say_marked("COST", "bold", *cost)
-        if watch.last_seen is None:
+        if probe.last_seen is None:
             say_marked("NODES", "bold red", "Unknown: the probe has never seen the cluster.")
             return
-        seen = f"{len(failed):,} failed and {nodes(watch.in_scope, self._policy)} in all"
-        say_marked("NODES", "bold", f"{seen}, when last seen at {utc(watch.last_seen, self._now)}.")
+        seen = f"{len(failed):,} failed and {nodes(probe.in_scope, self._policy)} in all"
+        say_marked("NODES", "bold", f"{seen}, when last seen at {utc(probe.last_seen, self._now)}.")
         if failed:
             say("", *list_nodes(failed, self._now, self._say_fate))
 
-    def _say_incident(self) -> list[str]:
-        incident, removals, now = self._books.incident, self._books.removals, self._now
+    def _describe_incident(self) -> list[str]:
+        incident, removals, now = self._state.incident, self._state.removals, self._now
         if incident.opened_at is None:
             return [
                 f"None open. A first round is due at {utc(incident.due_at, now)}." if incident.due_at else "None open."
             ]
         stopped = sum(removal.ended is not None for removal in removals.values())
+        age = format_duration(now - incident.opened_at)
         return [
-            f"{incident.id}, open for {say_duration(now - incident.opened_at)}, {count(incident.mails, 'mail')} sent.",
+            f"{incident.id}, open for {age}, {count(incident.mails, 'mail')} sent.",
             f"{count(len(removals), 'removal')} begun; a round has seen {count(stopped, 'instance')} stopped.",
             f"Next round at {utc(incident.due_at or now, now)}.",
         ]
 
-    def _say_brakes(self) -> list[str]:
+    def _describe_brakes(self) -> list[str]:
         lines = ["Dry run: nothing is changed."] if self._policy.dry_run else []
-        if pause := self._books.active_pause(self._now):
+        if pause := self._state.active_pause(self._now):
             until = f"until {utc(pause.until, self._now)}" if pause.until else f"with no end ({pause.value[:100]!r})"
             lines.append(f"Paused {until}{f' by {pause.by}' if pause.by else ''}.")
-        return [*(lines or ["Not paused."]), *say_breaker(self._books, self._policy.breaker, self._now)]
+        return [*(lines or ["Not paused."]), *describe_breaker(self._state, self._policy.breaker, self._now)]
 
-    def _say_cost(self) -> list[str]:
+    def _describe_cost(self) -> list[str]:
         lines = cost_lines(self._outlook.prices.bill_for(self._outlook.failed, self._now))
         if usd := self._wasted().usd_so_far:
             lines.append(f"{dollars(usd)} was billed while failed by the instances that this incident has stopped.")
         return lines
 
-    def _say_fate(self, record: Record) -> list[str]:
-        removal = self._books.removals.get(record.key)
+    def _say_fate(self, record: MachineRecord) -> list[str]:
+        removal = self._state.removals.get(record.key)
         if removal and removal.done and removal.continues(record):
             return [f"Being removed: {removal.rung} at {utc(removal.at, self._now)}."]
         return self._outlook.say_fate(record)
@@ -111,7 +112,7 @@ class Status:
     def _wasted(self) -> Bill:
         """An instance that left since the last round has no stop time yet. It is counted up to its last rung."""
         failed = {record.key for record in self._outlook.failed}
-        gone = (r for key, r in self._books.removals.items() if r.ended or key not in self._books.records)
+        gone = (r for key, r in self._state.removals.items() if r.ended or key not in self._state.records)
         return self._outlook.prices.bill(
             (r.identity, (r.ended or r.at) - r.failed_since) for r in gone if r.identity.key not in failed
         )

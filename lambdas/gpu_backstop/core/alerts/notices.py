@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.health.mass_failures import Blackout, Churn, blackouts, churns
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker
-from gpu_backstop.core.removal.eligibility import Ground, grounds, is_removable
+from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
 
 BLACKOUT_AFTER = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, slots=True)
-class Told:
+class NoticeHistory:
     """What people have heard. Which nodes they have heard of is on each node's clock."""
 
     installed: bool = False
@@ -26,9 +26,9 @@ class Told:
 
 @dataclass(frozen=True, slots=True)
 class Digest:
-    spared: tuple[Record, ...] = ()  # failed for `alert_after`, and not removable
-    found_at_install: tuple[Record, ...] = ()
-    heads_up: tuple[Record, ...] = ()
+    spared: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, and not removable
+    found_at_install: tuple[MachineRecord, ...] = ()
+    heads_up: tuple[MachineRecord, ...] = ()
     blackouts: tuple[Blackout, ...] = ()
     churns: tuple[Churn, ...] = ()
     breaker: Breaker | None = None  # if it is tripped
@@ -44,8 +44,13 @@ class Digest:
 
 
 def review(
-    snapshot: Snapshot, records: Mapping[str, Record], breaker: Breaker, told: Told, policy: Policy, now: datetime
-) -> tuple[Digest | None, Told]:
+    snapshot: Snapshot,
+    records: Mapping[str, MachineRecord],
+    breaker: Breaker,
+    told: NoticeHistory,
+    policy: Policy,
+    now: datetime,
+) -> tuple[Digest | None, NoticeHistory]:
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
     dark = blackouts(snapshot)
     blackout_since = (told.blackout_since or now) if dark else None
@@ -53,7 +58,7 @@ def review(
     digest = Digest(
         spared=tuple(r for r in failed if r.failed_for(now) >= policy.alert_after and not is_removable(r, policy, now)),
         found_at_install=tuple(
-            r for r in failed if not told.installed and Ground.BOOTING not in grounds(r, policy, now)
+            r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
         heads_up=tuple(r for r in failed if _deserves_heads_up(r, policy, now)),
         blackouts=tuple(dark) if blackout_since and now - blackout_since >= BLACKOUT_AFTER else (),
@@ -69,7 +74,7 @@ def review(
     return digest if _is_due(digest, told, policy, now) else None, told
 
 
-def _deserves_heads_up(record: Record, policy: Policy, now: datetime) -> bool:
+def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return (
         policy.warn_after is not None
         and policy.warn_after <= record.failed_for(now) < policy.alert_after
@@ -77,7 +82,7 @@ def _deserves_heads_up(record: Record, policy: Policy, now: datetime) -> bool:
     )
 
 
-def _is_due(digest: Digest, told: Told, policy: Policy, now: datetime) -> bool:
+def _is_due(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime) -> bool:
     new_topics = digest.topics - told.topics
     new_trip = any(topic.startswith("breaker") for topic in new_topics)
     if digest.found_at_install or (new_trip and digest.breaker and not digest.breaker.mailed):
@@ -95,8 +100,8 @@ def _is_due(digest: Digest, told: Told, policy: Policy, now: datetime) -> bool:
 
 
 def after_sending(
-    digest: Digest, records: Mapping[str, Record], told: Told, now: datetime
-) -> tuple[dict[str, Record], Told]:
+    digest: Digest, records: Mapping[str, MachineRecord], told: NoticeHistory, now: datetime
+) -> tuple[dict[str, MachineRecord], NoticeHistory]:
     marked = dict(records)
     for listed, mark in ((digest.spared, {"noticed": True}), (digest.heads_up, {"warned": True})):
         for record in listed:

@@ -10,7 +10,7 @@ BLIND_AFTER = timedelta(minutes=10)
 _BETWEEN_PAIRS = timedelta(hours=1)
 
 
-class Cause(StrEnum):
+class ReadFailureCause(StrEnum):
     FORBIDDEN = "forbidden"
     UNAUTHORIZED = "unauthorized"
     UNREACHABLE = "unreachable"
@@ -21,8 +21,8 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Blindness:
-    cause: Cause
+class ReadFailure:
+    cause: ReadFailureCause
     detail: str
 
 
@@ -31,12 +31,12 @@ class Outage:
     """Our loss of sight of one system."""
 
     since: datetime | None = None
-    blindness: Blindness | None = None
+    blindness: ReadFailure | None = None
     told_at: datetime | None = None  # the latest mail about this outage
     last_pair: datetime | None = None  # the first mail about this or an earlier one
 
 
-def track(outage: Outage, blindness: Blindness | None, policy: Policy, now: datetime) -> tuple[Outage, bool]:
+def track(outage: Outage, blindness: ReadFailure | None, policy: Policy, now: datetime) -> tuple[Outage, bool]:
     """The outage after one more look, and whether a mail is due."""
     if blindness is None:
         return Outage(last_pair=outage.last_pair), outage.told_at is not None

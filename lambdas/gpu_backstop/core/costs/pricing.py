@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs import list_prices
-from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Policy
 
 _HOUR = timedelta(hours=1)
@@ -58,10 +58,10 @@ class PriceBook:
             return Rate(listed, f"{where}on-demand list of {list_prices.DATE}{caveat}")
         return Rate(None)
 
-    def dearest_first(self, records: Iterable[Record]) -> list[Record]:
+    def dearest_first(self, records: Iterable[MachineRecord]) -> list[MachineRecord]:
         """An unknown price sorts first: it is the newest types that are missing from the list, and they are dear."""
 
-        def rank(record: Record) -> tuple[float, int, str, str]:
+        def rank(record: MachineRecord) -> tuple[float, int, str, str]:
             name = record.identity.name
             return -(self.rate(record.identity).usd_per_hour or float("inf")), len(name), name, record.key
 
@@ -81,13 +81,13 @@ class PriceBook:
             so_far[identity.reserved] += rate.usd_per_hour * (failed_for / _HOUR)
         return Bill(per_hour[False], so_far[False], per_hour[True], so_far[True], frozenset(bases), tuple(unpriced))
 
-    def bill_for(self, records: Iterable[Record], now: datetime) -> Bill:
+    def bill_for(self, records: Iterable[MachineRecord], now: datetime) -> Bill:
         """For the failed ones among `records`. A stopped instance bills no compute."""
         return self.bill((r.identity, r.failed_for(now)) for r in records if r.fault and not r.stopped)
 
 
 def stale_quotes(
-    records: Iterable[Record], quotes: Mapping[str, Quote], policy: Policy, now: datetime
+    records: Iterable[MachineRecord], quotes: Mapping[str, Quote], policy: Policy, now: datetime
 ) -> list[Identity]:
     """One machine for each price that is worth asking AWS for."""
     stale = {}

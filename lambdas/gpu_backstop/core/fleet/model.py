@@ -32,7 +32,7 @@ def is_accelerated_type(instance_type: str) -> bool:
     return _ACCELERATED_TYPE.match(instance_type) is not None
 
 
-class Kind(StrEnum):
+class NodeKind(StrEnum):
     """Who launched a node, which decides how it can be removed."""
 
     KARPENTER = "karpenter"
@@ -44,7 +44,7 @@ class Kind(StrEnum):
     HYPERPOD = "hyperpod"
 
 
-_COMPUTE_TYPES = {"auto": Kind.AUTO_MODE, "fargate": Kind.FARGATE, "hybrid": Kind.HYBRID}
+_COMPUTE_TYPES = {"auto": NodeKind.AUTO_MODE, "fargate": NodeKind.FARGATE, "hybrid": NodeKind.HYBRID}
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,18 +112,18 @@ class Node:
         )
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> NodeKind:
         if "sagemaker.amazonaws.com/node-health-status" in self.labels or "/sagemaker/" in self.provider_id:
-            return Kind.HYPERPOD
+            return NodeKind.HYPERPOD
         if kind := _COMPUTE_TYPES.get(self.labels.get("eks.amazonaws.com/compute-type", "")):
             return kind
         if self.provider_id.startswith("eks-hybrid:"):
-            return Kind.HYBRID
+            return NodeKind.HYBRID
         if "/fargate-" in self.provider_id:
-            return Kind.FARGATE
+            return NodeKind.FARGATE
         if NODEPOOL in self.labels or self.claim_name:
-            return Kind.KARPENTER
-        return Kind.NODE_GROUP if "eks.amazonaws.com/nodegroup" in self.labels else Kind.PLAIN
+            return NodeKind.KARPENTER
+        return NodeKind.NODE_GROUP if "eks.amazonaws.com/nodegroup" in self.labels else NodeKind.PLAIN
 
     @property
     def is_accelerated(self) -> bool:
@@ -137,7 +137,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class NodeClaim:
     """A Karpenter NodeClaim."""
 
     name: str
@@ -151,7 +151,7 @@ class Claim:
     terminate_at: datetime | None = None  # when Karpenter stops waiting for the drain
 
 
-class State(StrEnum):
+class InstanceState(StrEnum):
     RUNNING = "running"  # or pending
     STOPPED = "stopped"  # or stopping
     SHUTTING_DOWN = "shutting-down"
@@ -159,13 +159,13 @@ class State(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self in (State.SHUTTING_DOWN, State.GONE)
+        return self in (InstanceState.SHUTTING_DOWN, InstanceState.GONE)
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
     id: str
-    state: State
+    state: InstanceState
     type: str = ""
     zone: str = ""
     ami: str = ""
@@ -187,12 +187,12 @@ class Instance:
         return next((self.tags[key] for key in keys if self.tags.get(key)), self.group)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> NodeKind:
         if self.managed:
-            return Kind.AUTO_MODE
+            return NodeKind.AUTO_MODE
         if NODEPOOL in self.tags:
-            return Kind.KARPENTER
-        return Kind.NODE_GROUP if "eks:nodegroup-name" in self.tags else Kind.PLAIN
+            return NodeKind.KARPENTER
+        return NodeKind.NODE_GROUP if "eks:nodegroup-name" in self.tags else NodeKind.PLAIN
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,11 +201,11 @@ class Machine:
 
     key: str
     node: Node | None = None
-    claim: Claim | None = None
+    claim: NodeClaim | None = None
     instance: Instance | None = None  # None: it has none, or EC2 could not be asked
 
     @property
-    def state(self) -> State | None:
+    def state(self) -> InstanceState | None:
         return self.instance.state if self.instance else None
 
     @property
@@ -214,4 +214,4 @@ class Machine:
 
     @property
     def may_be_running(self) -> bool:
-        return self.state in (State.RUNNING, None)
+        return self.state in (InstanceState.RUNNING, None)

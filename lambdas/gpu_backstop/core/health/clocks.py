@@ -8,7 +8,7 @@ _GAP = timedelta(seconds=110)
 
 
 @dataclass(frozen=True, slots=True)
-class Sight:
+class ScanTimes:
     """This look at the cluster, and the one before it."""
 
     now: datetime
@@ -44,26 +44,26 @@ class Clock:
         return self.since + duration - self.banked
 
 
-def tick_failing(clock: Clock | None, reported: datetime | None, sight: Sight, recovery: timedelta) -> Clock:
+def tick_failing(clock: Clock | None, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock:
     """The clock after a look that saw the fault. `reported` is when the cluster says that it began."""
-    began = min(max(reported or sight.now, sight.previous), sight.now)
+    began = min(max(reported or times.now, times.previous), times.now)
     if clock is None:
         return Clock(since=began)
     if not clock.failing:
         if began - clock.since >= recovery:
             return Clock(since=began)
         return replace(clock, since=max(began, clock.since), failing=True)
-    if sight.had_gap and reported and began > max(sight.previous, clock.since):
+    if times.had_gap and reported and began > max(times.previous, clock.since):
         # Something changed while we were blind, so the node may have been well until then.
-        return replace(clock, since=began, banked=clock.elapsed(sight.previous))
+        return replace(clock, since=began, banked=clock.elapsed(times.previous))
     return clock
 
 
-def tick_well(clock: Clock, reported: datetime | None, sight: Sight, recovery: timedelta) -> Clock | None:
+def tick_well(clock: Clock, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock | None:
     """The clock after a look that did not see the fault; None once it has cleared."""
-    if clock.failing and sight.had_gap:
-        recovered = min(max(reported or sight.now, sight.previous), sight.now)
-        clock = replace(clock, since=recovered, failing=False, banked=clock.elapsed(sight.previous))
+    if clock.failing and times.had_gap:
+        recovered = min(max(reported or times.now, times.previous), times.now)
+        clock = replace(clock, since=recovered, failing=False, banked=clock.elapsed(times.previous))
     elif clock.failing:
-        clock = replace(clock, since=sight.now, failing=False, banked=clock.elapsed(sight.now))
-    return None if sight.now - clock.since >= recovery else clock
+        clock = replace(clock, since=times.now, failing=False, banked=clock.elapsed(times.now))
+    return None if times.now - clock.since >= recovery else clock

@@ -24,22 +24,22 @@ def console_clues(log: str) -> tuple[str, ...]:
     xids = {*read_kernel_xids(log), *([_OFF_THE_BUS] if _FELL_OFF.search(log) else [])}
     victims = sorted({re.sub(r"[^\w./:+-]", "_", name, flags=re.ASCII) for name in _OOM_KILL.findall(log)})
     clues = [
-        *map(_say_panic, _PANIC.findall(log)[-1:]),
+        *map(_describe_panic, _PANIC.findall(log)[-1:]),
         *(describe_xid(code) for code in sorted(xids) if not is_application_level(code)),
-        *([_say_oom_kills(victims)] if victims else []),
+        *([_describe_oom_kills(victims)] if victims else []),
         *(describe_xid(code) for code in sorted(xids) if is_application_level(code)),
         *(["OOM kill in a container at its memory limit"] if _CONTAINER_OOM_KILL in log else []),
     ]
     return tuple(clues[:MOST_CLUES])
 
 
-def _say_panic(cause: str) -> str:
+def _describe_panic(cause: str) -> str:
     words = re.sub(r"[^!-~]+", " ", _PARTICULARS.sub("N", cause.partition("]---")[0])).strip()
     if len(words) > _LONGEST_CAUSE:
         words = words[: _LONGEST_CAUSE - 3].rstrip() + "..."
     return f"kernel panic ({words})" if words else "kernel panic"
 
 
-def _say_oom_kills(victims: list[str]) -> str:
+def _describe_oom_kills(victims: list[str]) -> str:
     others = " and others" if len(victims) > _MOST_VICTIMS else ""
     return f"out of memory (OOM kill of {', '.join(victims[:_MOST_VICTIMS])}{others})"

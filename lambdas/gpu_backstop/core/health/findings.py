@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpu_backstop.core.fleet.model import ACCELERATOR_RESOURCES, NODEPOOL, Claim, Condition, Node
+from gpu_backstop.core.fleet.model import ACCELERATOR_RESOURCES, NODEPOOL, Condition, Node, NodeClaim
 from gpu_backstop.core.health.xids import describe_xid, is_application_level, read_nvsentinel_xids, read_xids
 from gpu_backstop.core.policy import Finding
 
@@ -36,7 +36,7 @@ class Fault:
     since: datetime | None = None
 
 
-def faults_of(node: Node, claim: Claim | None) -> Iterator[Fault]:
+def faults_of(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
     """Every fault that the Node and its NodeClaim show."""
     if not node.legible:
         yield Fault(Finding.SUSPECT, "the Node object cannot be read")
@@ -101,7 +101,7 @@ def _say(xids: Sequence[int]) -> str:
     return ", ".join(map(describe_xid, sorted(xids, key=is_application_level)[:_MAX_XIDS]))
 
 
-def _missing_accelerators(node: Node, claim: Claim | None) -> Iterator[Fault]:
+def _missing_accelerators(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
     # Summed over resources: under MIG `nvidia.com/gpu` drops to 0 while the slices are on offer.
     if any(resource.allocatable for resource in node.accelerators.values()):
         for name, resource in node.accelerators.items():

@@ -13,7 +13,7 @@ DO_NOT_REPAIR = "karpenter.sh/do-not-repair"
 _MAX_VALUE = 100
 
 
-class Source(StrEnum):
+class HoldSource(StrEnum):
     ANNOTATION = "annotation"
     TAG = "tag"
     DO_NOT_REPAIR = "do-not-repair"
@@ -22,7 +22,7 @@ class Source(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    source: Source
+    source: HoldSource
     value: str  # as it was written
     until: datetime | None = None  # None: until someone takes it away
     outlived: bool = False  # it was on an earlier Node object of this instance
@@ -35,16 +35,16 @@ def holds_on_object(
     labels: Mapping[str, str], annotations: Mapping[str, str], exclude: tuple[str, ...]
 ) -> Iterator[Hold]:
     if HOLD_UNTIL in annotations:
-        yield _until(Source.ANNOTATION, annotations[HOLD_UNTIL])
+        yield _until(HoldSource.ANNOTATION, annotations[HOLD_UNTIL])
     # A value that we cannot read holds: someone meant something by it.
     if annotations.get(DO_NOT_REPAIR, "false").strip().lower() != "false":
-        yield Hold(Source.DO_NOT_REPAIR, annotations[DO_NOT_REPAIR][:_MAX_VALUE])
-    yield from (Hold(Source.EXCLUDE, selector) for selector in exclude if selects(selector, labels))
+        yield Hold(HoldSource.DO_NOT_REPAIR, annotations[DO_NOT_REPAIR][:_MAX_VALUE])
+    yield from (Hold(HoldSource.EXCLUDE, selector) for selector in exclude if selects(selector, labels))
 
 
 def holds_that_outlive(holds: Iterable[Hold], annotations: Mapping[str, str]) -> Iterator[Hold]:
     """A kubelet registers a new Node without the old one's annotations. Nobody lifted those, unless it has its own."""
-    keys = {Source.ANNOTATION: HOLD_UNTIL, Source.DO_NOT_REPAIR: DO_NOT_REPAIR}
+    keys = {HoldSource.ANNOTATION: HOLD_UNTIL, HoldSource.DO_NOT_REPAIR: DO_NOT_REPAIR}
     return (
         replace(hold, outlived=True) for hold in holds if hold.source in keys and keys[hold.source] not in annotations
     )
@@ -52,8 +52,8 @@ def holds_that_outlive(holds: Iterable[Hold], annotations: Mapping[str, str]) ->
 
 def holds_on_instance(tags: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in tags:
-        yield _until(Source.TAG, tags[HOLD_UNTIL])
+        yield _until(HoldSource.TAG, tags[HOLD_UNTIL])
 
 
-def _until(source: Source, value: str) -> Hold:
+def _until(source: HoldSource, value: str) -> Hold:
     return Hold(source, value[:_MAX_VALUE], parse_time(value))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpu_backstop.core.fleet.model import Node
-from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 
 _BLACKOUT_PERCENT = 80
@@ -28,10 +28,10 @@ class Churn:
 
 def blackouts(snapshot: Snapshot) -> list[Blackout]:
     """The cluster if it has gone silent; otherwise each zone and pool that has."""
-    census = snapshot.census
-    running = Counter({"the cluster": sum(census.pools.values())})
-    running.update({f"zone {zone}": size for zone, size in census.zones.items() if zone})
-    running.update({f"pool {pool}": size for pool, size in census.pools.items() if pool})
+    counts = snapshot.counts
+    running = Counter({"the cluster": sum(counts.pools.values())})
+    running.update({f"zone {zone}": size for zone, size in counts.zones.items() if zone})
+    running.update({f"pool {pool}": size for pool, size in counts.pools.items() if pool})
     silent: Counter[str] = Counter()
     for machine in snapshot.everyone():
         if machine.node and not machine.may_be_running:
@@ -50,7 +50,7 @@ def _places(node: Node) -> list[str]:
     return ["the cluster", f"zone {node.zone}", f"pool {node.pool}"]
 
 
-def churns(records: Iterable[Record]) -> list[Churn]:
+def churns(records: Iterable[MachineRecord]) -> list[Churn]:
     lost = defaultdict(list)
     for record in records:
         if record.lost:

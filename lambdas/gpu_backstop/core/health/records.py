@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Kind, Machine, State, is_accelerated_type
-from gpu_backstop.core.health.clocks import Clock, Sight, tick_failing, tick_well
+from gpu_backstop.core.fleet.model import InstanceState, Machine, NodeKind, is_accelerated_type
+from gpu_backstop.core.health.clocks import Clock, ScanTimes, tick_failing, tick_well
 from gpu_backstop.core.health.findings import Fault, faults_of
-from gpu_backstop.core.health.holds import Hold, Source, holds_on_instance, holds_on_object, holds_that_outlive
+from gpu_backstop.core.health.holds import Hold, HoldSource, holds_on_instance, holds_on_object, holds_that_outlive
 from gpu_backstop.core.policy import Finding, Policy
 
 CHURN_WINDOW = timedelta(hours=3)
@@ -21,7 +21,7 @@ class Identity:
     name: str = ""
     instance_id: str | None = None
     claim_name: str | None = None
-    kind: Kind = Kind.PLAIN
+    kind: NodeKind = NodeKind.PLAIN
     instance_type: str = ""
     pool: str = ""
     group: str = ""  # its Auto Scaling group
@@ -44,7 +44,7 @@ class Quarantine:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class MachineRecord:
     identity: Identity
     fault: Fault | None = None  # the one that applies now
     clocks: Mapping[Finding, Clock] = field(default_factory=dict)
@@ -76,21 +76,21 @@ class Record:
 
 
 def observe(
-    machine: Machine, before: Record | None, quarantine: Quarantine | None, sight: Sight, policy: Policy
-) -> Record | None:
+    machine: Machine, before: MachineRecord | None, quarantine: Quarantine | None, times: ScanTimes, policy: Policy
+) -> MachineRecord | None:
     """The record after one more look at `machine`; None if there is nothing to remember."""
     if machine.has_ended or (before and before.lost and machine.instance is None):
-        return _remember_loss(before, sight.now)
+        return _remember_loss(before, times.now)
     if before and before.lost:
         before = None  # EC2 is eventually consistent, and had not heard of it yet
     identity = _identify(machine, before.identity if before else Identity(machine.key))
-    stopped = machine.state is State.STOPPED if machine.instance else bool(before and before.stopped)
+    stopped = machine.state is InstanceState.STOPPED if machine.instance else bool(before and before.stopped)
     if machine.node is None and before and before.finding is Finding.SUSPECT and not _is_watched(identity, policy):
         return None  # it was only ever in scope because its Node could not be read
-    faults = _faults(machine, before, quarantine, sight)
+    faults = _faults(machine, before, quarantine, times)
     running_on = before.clocks if before and not _was_started(before, machine) else {}
-    clocks = _tick(running_on, faults, machine, identity, sight, policy)
-    record = Record(
+    clocks = _tick(running_on, faults, machine, identity, times, policy)
+    record = MachineRecord(
         identity=identity,
         fault=next((faults[finding] for finding in Finding if finding in faults), None),
         clocks=clocks,
@@ -98,11 +98,11 @@ def observe(
         flaws=machine.node.flaws if machine.node else (),
         stopped=stopped,
         quarantined=quarantine is not None,
-        rebooting_since=_rebooting_since(machine, before, sight.now),
+        rebooting_since=_rebooting_since(machine, before, times.now),
         never_well=before.never_well and bool(clocks) if before else _failed_at_birth(identity, clocks, policy),
     )
     exists = machine.node is not None or identity.instance_id is not None  # a stopped instance may be started again
-    return record if clocks or (exists and remembers_holds(policy) and record.is_held(sight.now)) else None
+    return record if clocks or (exists and remembers_holds(policy) and record.is_held(times.now)) else None
 
 
 def remembers_holds(policy: Policy) -> bool:
@@ -114,10 +114,10 @@ def _is_watched(identity: Identity, policy: Policy) -> bool:
     return policy.scope == "all" or is_accelerated_type(identity.instance_type)
 
 
-def _remember_loss(before: Record | None, now: datetime) -> Record | None:
+def _remember_loss(before: MachineRecord | None, now: datetime) -> MachineRecord | None:
     if not before or not before.identity.started or now - before.identity.started > CHURN_WINDOW:
         return None
-    return Record(before.identity, lost=True) if before.lost or (before.fault and before.never_well) else None
+    return MachineRecord(before.identity, lost=True) if before.lost or (before.fault and before.never_well) else None
 
 
 def _identify(machine: Machine, known: Identity) -> Identity:
@@ -155,11 +155,11 @@ def _identify(machine: Machine, known: Identity) -> Identity:
 
 
 def _faults(
-    machine: Machine, before: Record | None, quarantine: Quarantine | None, sight: Sight
+    machine: Machine, before: MachineRecord | None, quarantine: Quarantine | None, times: ScanTimes
 ) -> dict[Finding, Fault]:
     """The first evidence for each finding."""
     if machine.node is None:
-        fault = _fault_without_node(machine, before, sight)
+        fault = _fault_without_node(machine, before, times)
         return {fault.finding: fault} if fault else {}
     faults: dict[Finding, Fault] = {}
     for fault in faults_of(machine.node, machine.claim):
@@ -169,7 +169,7 @@ def _faults(
     return faults
 
 
-def _fault_without_node(machine: Machine, before: Record | None, sight: Sight) -> Fault | None:
+def _fault_without_node(machine: Machine, before: MachineRecord | None, times: ScanTimes) -> Fault | None:
     has_instance = machine.instance is not None or (before is not None and before.identity.instance_id is not None)
     if not has_instance or not machine.may_be_running:
         return None
@@ -177,12 +177,12 @@ def _fault_without_node(machine: Machine, before: Record | None, sight: Sight) -
         return Fault(Finding.DOWN, "its Node was deleted while NotReady, and the instance runs on")
     launched = machine.instance.launched if machine.instance else None
     # An older instance had a Node at the last look, and when it lost it is unknown.
-    since = launched if launched and launched >= sight.previous else None
+    since = launched if launched and launched >= times.previous else None
     return Fault(Finding.UNJOINED, "the instance runs and has no Node", since=since)
 
 
-def _was_started(before: Record, machine: Machine) -> bool:
-    if machine.instance is None or machine.instance.state is not State.RUNNING:
+def _was_started(before: MachineRecord, machine: Machine) -> bool:
+    if machine.instance is None or machine.instance.state is not InstanceState.RUNNING:
         return False
     launched, known = machine.instance.launched, before.identity.started
     return before.stopped or bool(launched and known and launched > known)
@@ -193,22 +193,22 @@ def _tick(
     faults: Mapping[Finding, Fault],
     machine: Machine,
     identity: Identity,
-    sight: Sight,
+    times: ScanTimes,
     policy: Policy,
 ) -> dict[Finding, Clock]:
     ticked = {}
     for finding, fault in faults.items():
         reported = max(fault.since, identity.started) if fault.since and identity.started else fault.since
-        ticked[finding] = tick_failing(clocks.get(finding), reported, sight, policy.recovery)
+        ticked[finding] = tick_failing(clocks.get(finding), reported, times, policy.recovery)
     ready = machine.node.conditions.get("Ready") if machine.node else None
     for finding in clocks.keys() - faults.keys():
         reported = ready.since if ready and finding is Finding.DOWN else None
-        if clock := tick_well(clocks[finding], reported, sight, policy.recovery):
+        if clock := tick_well(clocks[finding], reported, times, policy.recovery):
             ticked[finding] = clock
     return ticked
 
 
-def holds_of(machine: Machine, before: Record | None, policy: Policy) -> tuple[Hold, ...]:
+def holds_of(machine: Machine, before: MachineRecord | None, policy: Policy) -> tuple[Hold, ...]:
     """What cannot be read now stands as it was last seen."""
     known = before.holds if before else ()
     if machine.node and machine.node.legible:
@@ -218,17 +218,17 @@ def holds_of(machine: Machine, before: Record | None, policy: Policy) -> tuple[H
             holds += holds_that_outlive((hold for hold in known if is_new or hold.outlived), machine.node.annotations)
     else:
         holds = [*holds_that_outlive(known, {})]
-        holds += (hold for hold in known if hold.source is Source.EXCLUDE and hold.value in policy.exclude)
+        holds += (hold for hold in known if hold.source is HoldSource.EXCLUDE and hold.value in policy.exclude)
         if machine.claim:
             holds += holds_on_object(machine.claim.labels, machine.claim.annotations, policy.exclude)
     if machine.instance:
         holds += holds_on_instance(machine.instance.tags)
     else:
-        holds += (hold for hold in known if hold.source is Source.TAG)
+        holds += (hold for hold in known if hold.source is HoldSource.TAG)
     return tuple(dict.fromkeys(holds))
 
 
-def _rebooting_since(machine: Machine, before: Record | None, now: datetime) -> datetime | None:
+def _rebooting_since(machine: Machine, before: MachineRecord | None, now: datetime) -> datetime | None:
     rebooting = machine.claim.conditions.get("Rebooting") if machine.claim else None
     if rebooting is None or rebooting.status != "True":
         return None

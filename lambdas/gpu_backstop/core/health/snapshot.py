@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from zlib import crc32
 
-from gpu_backstop.core.fleet.model import Claim, Instance, Machine, Node
-from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.fleet.model import Instance, Machine, Node, NodeClaim
+from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.findings import needs_a_look
 from gpu_backstop.core.health.holds import holds_on_object
-from gpu_backstop.core.health.records import Quarantine, Record, observe, remembers_holds
+from gpu_backstop.core.health.records import MachineRecord, Quarantine, observe, remembers_holds
 from gpu_backstop.core.policy import Policy
 
 
@@ -19,7 +19,7 @@ def in_scope(node: Node, policy: Policy) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class NodeCounts:
     in_scope: int = 0
     pools: Mapping[str, int] = field(default_factory=dict)  # these count out-of-scope nodes too
     zones: Mapping[str, int] = field(default_factory=dict)
@@ -28,32 +28,32 @@ class Census:
 
 
 @dataclass(frozen=True, slots=True)
-class Roll:
+class NodeListing:
     """One pass over the Nodes."""
 
-    census: Census
+    counts: NodeCounts
     kept: Mapping[str, Node]  # in scope, and either needing a look or already known
-    bystanders: Mapping[str, Node]  # out of scope, and needing a look
+    out_of_scope: Mapping[str, Node]  # out of scope, and needing a look
     joined: Collection[str]  # every key that has a Node
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    census: Census
+    counts: NodeCounts
     machines: Mapping[str, Machine]
-    bystanders: tuple[Machine, ...] = ()  # counted, never touched
+    out_of_scope: tuple[Machine, ...] = ()  # counted, never touched
     ec2_error: str | None = None
 
     def everyone(self) -> list[Machine]:
-        return [*self.machines.values(), *self.bystanders]
+        return [*self.machines.values(), *self.out_of_scope]
 
 
-def call_roll(nodes: Iterable[Node], known: Container[str], policy: Policy) -> Roll:
+def filter_nodes(nodes: Iterable[Node], known: Container[str], policy: Policy) -> NodeListing:
     pools: Counter[str] = Counter()
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
     kept: dict[str, Node] = {}
-    bystanders: dict[str, Node] = {}
+    out_of_scope: dict[str, Node] = {}
     ready_by_key: dict[str, bool] = {}
     watched = fingerprint = 0
     for node in nodes:
@@ -73,8 +73,8 @@ def call_roll(nodes: Iterable[Node], known: Container[str], policy: Policy) -> R
             if key in known or needs_a_look(node) or _has_hold_to_remember(node, policy):
                 kept[key] = node
         elif needs_a_look(node):
-            bystanders[key] = node
-    return Roll(Census(watched, pools, zones, newest, fingerprint), kept, bystanders, ready_by_key)
+            out_of_scope[key] = node
+    return NodeListing(NodeCounts(watched, pools, zones, newest, fingerprint), kept, out_of_scope, ready_by_key)
 
 
 def _has_hold_to_remember(node: Node, policy: Policy) -> bool:
@@ -82,9 +82,9 @@ def _has_hold_to_remember(node: Node, policy: Policy) -> bool:
 
 
 def assemble(
-    roll: Roll,
+    listing: NodeListing,
     nodeless: Iterable[str] = (),
-    claims: Iterable[Claim] = (),
+    claims: Iterable[NodeClaim] = (),
     instances: Iterable[Instance] = (),
     ec2_error: str | None = None,
 ) -> Snapshot:
@@ -92,23 +92,23 @@ def assemble(
     claim_of = {claim.instance_id: claim for claim in claims}
     instance_of = {instance.id: instance for instance in instances}
     machines = {
-        key: Machine(key, roll.kept.get(key), claim_of.get(key), instance_of.get(key))
-        for key in (*roll.kept, *nodeless)
+        key: Machine(key, listing.kept.get(key), claim_of.get(key), instance_of.get(key))
+        for key in (*listing.kept, *nodeless)
     }
-    bystanders = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in roll.bystanders.items())
-    return Snapshot(roll.census, machines, bystanders, ec2_error)
+    out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
+    return Snapshot(listing.counts, machines, out_of_scope, ec2_error)
 
 
 def observe_all(
     snapshot: Snapshot,
-    records: Mapping[str, Record],
+    records: Mapping[str, MachineRecord],
     quarantines: Mapping[str, Quarantine],
-    sight: Sight,
+    times: ScanTimes,
     policy: Policy,
-) -> dict[str, Record]:
+) -> dict[str, MachineRecord]:
     """Every record after this look. One whose machine is not in the snapshot has left the scope, and is dropped."""
     observed = (
-        observe(machine, records.get(key), quarantines.get(key), sight, policy)
+        observe(machine, records.get(key), quarantines.get(key), times, policy)
         for key, machine in snapshot.machines.items()
     )
     return {record.key: record for record in observed if record}

@@ -4,11 +4,11 @@ import json
 from datetime import datetime, timedelta
 from shlex import join
 
-from gpu_backstop.core.fleet.model import CORDONED_FOR, Kind
+from gpu_backstop.core.fleet.model import CORDONED_FOR, NodeKind
 from gpu_backstop.core.health.holds import HOLD_UNTIL
 from gpu_backstop.core.health.records import Identity
 from gpu_backstop.core.site import Site
-from gpu_backstop.core.times import say_time, write_time
+from gpu_backstop.core.times import format_time, write_time
 from gpu_backstop.resource_names import rbac_parameter
 
 PAUSE_FOR = timedelta(hours=2)
@@ -22,7 +22,7 @@ def titled(title: str, command: str | None) -> list[str]:
 def pause(site: Site, now: datetime) -> list[str]:
     until = write_time(now + PAUSE_FOR)
     command = _aws(site, "dynamodb", "put-item", "--table-name", site.table, "--item", _control("pause", until=until))
-    return titled(f"Pause the backstop for 2 h, until {say_time(now + PAUSE_FOR, now)}", command)
+    return titled(f"Pause the backstop for 2 h, until {format_time(now + PAUSE_FOR, now)}", command)
 
 
 def resume(site: Site) -> list[str]:
@@ -43,7 +43,7 @@ def hold(site: Site, identity: Identity, now: datetime) -> list[str]:
     if identity.instance_id is None:
         return []
     until = write_time(now + HOLD_FOR)
-    if identity.kind is Kind.AUTO_MODE:  # its instances are not the account's to tag
+    if identity.kind is NodeKind.AUTO_MODE:  # its instances are not the account's to tag
         command = join(("kubectl", "annotate", "node", "--overwrite", "--", identity.name, f"{HOLD_UNTIL}={until}"))
     else:
         tag = f"Key={HOLD_UNTIL},Value={until}"
@@ -64,7 +64,7 @@ def uncordon(identity: Identity) -> list[str]:
 
 def cap_pool(site: Site, identity: Identity) -> list[str]:
     command = None
-    if identity.kind in (Kind.KARPENTER, Kind.AUTO_MODE) and identity.pool:
+    if identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) and identity.pool:
         limits = _json({"spec": {"limits": {"cpu": "0"}}})
         command = join(("kubectl", "patch", "nodepool", "--type", "merge", "-p", limits, "--", identity.pool))
     elif identity.group:

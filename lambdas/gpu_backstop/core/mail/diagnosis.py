@@ -4,23 +4,25 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Kind, Machine, Node
+from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
 from gpu_backstop.core.health.findings import AGENT_CONDITIONS, GPU_CONDITION
-from gpu_backstop.core.health.holds import Source
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.holds import HoldSource
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
-from gpu_backstop.core.times import say_time
+from gpu_backstop.core.times import format_time
 
 _TOLERATION = timedelta(minutes=30)
 _GPU_TOLERATION = timedelta(minutes=10)
 _EVENT_REPEATS = timedelta(minutes=20)  # while it is blocked, Karpenter says so again within this time
 
 _NOT_KARPENTERS = {
-    Kind.NODE_GROUP: "Karpenter does not manage node groups. Guess: node group repair is off, or over its 20% limit.",
-    Kind.PLAIN: "Karpenter does not manage this instance, and nothing else has repaired it.",
-    Kind.FARGATE: "Karpenter does not manage Fargate.",
-    Kind.HYBRID: "Karpenter does not manage hybrid nodes.",
-    Kind.HYPERPOD: "HyperPod has its own repair, which has not replaced it.",
+    NodeKind.NODE_GROUP: (
+        "Karpenter does not manage node groups. Guess: node group repair is off, or over its 20% limit."
+    ),
+    NodeKind.PLAIN: "Karpenter does not manage this instance, and nothing else has repaired it.",
+    NodeKind.FARGATE: "Karpenter does not manage Fargate.",
+    NodeKind.HYBRID: "Karpenter does not manage hybrid nodes.",
+    NodeKind.HYPERPOD: "HyperPod has its own repair, which has not replaced it.",
 }
 
 
@@ -39,7 +41,7 @@ class Diagnosis:
         )
         self._blocked_at = {pool: at for at, pool in events}
 
-    def why_unrepaired(self, record: Record, *, deleted_by_us: bool = False) -> str:
+    def why_unrepaired(self, record: MachineRecord, *, deleted_by_us: bool = False) -> str:
         if reason := _NOT_KARPENTERS.get(record.identity.kind):
             return reason
         machine = self._snapshot.machines[record.key]
@@ -47,12 +49,11 @@ class Diagnosis:
             return self._still_deleting(machine, machine.claim.deleting_since, deleted_by_us)
         if machine.node is None:
             return "Karpenter repairs only instances that have a Node."
-        if any(hold.source is Source.DO_NOT_REPAIR for hold in record.holds):
+        if any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds):
             return "Karpenter 1.15 and later leave it alone: it is marked do-not-repair."
         if record.rebooting_since:
-            return (
-                f"Karpenter began to reboot it at {say_time(record.rebooting_since, self._now)} (NodeClaim condition)."
-            )
+            began = format_time(record.rebooting_since, self._now)
+            return f"Karpenter began to reboot it at {began} (NodeClaim condition)."
         times = _repair_times(machine.node, self._now)
         if not times:
             return "Karpenter has no repair policy for this signal."
@@ -65,13 +66,13 @@ class Diagnosis:
             guess = "Karpenter is down, or EC2 refuses it"
         else:
             guess = "pods or volumes hold up the drain, or Karpenter is down"
-        return f"{began} at {say_time(since, self._now)}, and Karpenter has not finished. Guess: {guess}."
+        return f"{began} at {format_time(since, self._now)}, and Karpenter has not finished. Guess: {guess}."
 
     def _blocked(self, node: Node) -> str | None:
-        size = self._snapshot.census.pools.get(node.pool, 0)
+        size = self._snapshot.counts.pools.get(node.pool, 0)
         allowed = (size + 4) // 5
         event_at = self._blocked_at.get(node.pool)
-        event = f"NodeRepairBlocked event at {say_time(event_at, self._now)}" if event_at else ""
+        event = f"NodeRepairBlocked event at {format_time(event_at, self._now)}" if event_at else ""
         if self._unhealthy[node.pool] > allowed:
             evidence = "; ".join(filter(None, (f"{self._unhealthy[node.pool]} of {size}, limit {allowed}", event)))
             return f"Karpenter is blocked: over 20% of the pool is unhealthy ({evidence})."
@@ -79,13 +80,13 @@ class Diagnosis:
             return f"Karpenter was blocked by its 20% limit a short while ago ({event})."
         return None
 
-    def _unexplained(self, record: Record, repair_at: datetime) -> str:
+    def _unexplained(self, record: MachineRecord, repair_at: datetime) -> str:
         if repair_at > self._now:
             restarted = record.clock is not None and record.failed_for(self._now) >= _TOLERATION
             why = "Its timer restarts at each change of status" if restarted else "It waits before it repairs"
-            return f"Karpenter is not due until {say_time(repair_at, self._now)}. {why}."
-        due = f"Karpenter was due to repair it at {say_time(repair_at, self._now)}."
-        if record.identity.kind is Kind.AUTO_MODE:
+            return f"Karpenter is not due until {format_time(repair_at, self._now)}. {why}."
+        due = f"Karpenter was due to repair it at {format_time(repair_at, self._now)}."
+        if record.identity.kind is NodeKind.AUTO_MODE:
             return f"{due} Guess: Auto Mode's controller is stuck."
         return f"{due} Guess: its NodeRepair gate is off, no replacement fits, or it is down."
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.durations import say_duration
+from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.mass_failures import blackouts
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
-from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.steps import Halt, Outcome, Removal, Rung, Step
-from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, names, nodes, some, tallied, them
+from gpu_backstop.core.removal.steps import BlockedBy, Outcome, Removal, RemovalAction, Step
+from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
 
 _MOST_POOLS = 5
 _MOST_LINES = 4
@@ -29,40 +29,44 @@ _VERBS = {
     Finding.UNJOINED: "had no Node",
 }
 _DEEDS = {
-    Rung.CORDON: ("Cordoned", "Cordon", "node"),
-    Rung.DELETE_CLAIM: ("Deleted", "Delete", "NodeClaim"),
-    Rung.TERMINATE: ("Terminated", "Terminate", "instance"),
+    RemovalAction.CORDON: ("Cordoned", "Cordon", "node"),
+    RemovalAction.DELETE_CLAIM: ("Deleted", "Delete", "NodeClaim"),
+    RemovalAction.TERMINATE: ("Terminated", "Terminate", "instance"),
 }
 # Each halt that needs a person: its words in the subject, what happened, and what to do.
 _STUCK = {
-    Halt.PROTECTED: (
+    BlockedBy.PROTECTED: (
         "termination protection",
         "termination protection is on",
         "Lift the protection, or hold the node to keep it.",
     ),
-    Halt.AUTO_MODE: (
+    BlockedBy.AUTO_MODE: (
         "Auto Mode is stuck",
         "only AWS can terminate an Auto Mode instance",
         "Open an AWS support case: Auto Mode has not terminated a deleted node.",
     ),
-    Halt.UNTAGGED: (
+    BlockedBy.UNTAGGED: (
         "cannot remove",
         "the instance is not tagged as this cluster's",
         "Terminate the instance yourself, or tag it kubernetes.io/cluster/{cluster}=owned.",
     ),
-    Halt.EC2_UNREADABLE: (
+    BlockedBy.EC2_UNREADABLE: (
         "cannot remove",
         "EC2 cannot be read",
         "Check the AWS Health Dashboard, and that the functions can reach EC2.",
     ),
-    Halt.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
-    Halt.BREAKER: (
+    BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
+    BlockedBy.BREAKER: (
         "breaker tripped",
         "stopped by the breaker",
         "Check that these faults are real and that new nodes would work, then reset the breaker.",
     ),
-    Halt.PAUSED: ("paused", "paused", "Resume, or let the pause run out. The nodes bill meanwhile."),
-    Halt.DRY_RUN: ("dry run, would remove", "", "This is a dry run. Remove the nodes yourself, or turn dry_run off."),
+    BlockedBy.PAUSED: ("paused", "paused", "Resume, or let the pause run out. The nodes bill meanwhile."),
+    BlockedBy.DRY_RUN: (
+        "dry run, would remove",
+        "",
+        "This is a dry run. Remove the nodes yourself, or turn dry_run off.",
+    ),
 }
 
 
@@ -79,43 +83,43 @@ def reference(incident: Incident) -> str:
     return f"incident {incident.id}, mail {incident.mails + 1}"
 
 
-def round_mail(situation: Situation, report: Report) -> Mail:
-    return _RoundMail(situation, report).write()
+def round_mail(context: MailContext, report: Report) -> Mail:
+    return _RoundMail(context, report).write()
 
 
 class _RoundMail:
-    def __init__(self, situation: Situation, report: Report) -> None:
-        self.situation = situation
+    def __init__(self, context: MailContext, report: Report) -> None:
+        self.context = context
         self.report = report
-        self.now = situation.now
-        self.policy = situation.policy
-        self.due = situation.prices.dearest_first(report.plan.due)
-        self.failed = situation.prices.dearest_first((*report.plan.due, *report.plan.too_young))
+        self.now = context.now
+        self.policy = context.policy
+        self.due = context.prices.dearest_first(report.plan.due)
+        self.failed = context.prices.dearest_first((*report.plan.due, *report.plan.too_young))
         self.halted = grouped(self.due, lambda record: self.step(record).halt)
         self.stuck = [halt for halt in _STUCK if halt in self.halted]
-        self.tripped = situation.breaker.tripped_at is not None and self.policy.breaker.enabled
-        self.next_round = report.incident.next_mark(self.policy, self.now)
+        self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
+        self.next_round = report.incident.next_round_at(self.policy, self.now)
 
-    def step(self, record: Record) -> Step:
+    def step(self, record: MachineRecord) -> Step:
         return self.report.outcomes[record.key].step
 
     def write(self) -> Mail:
-        situation = self.situation
-        bill = situation.prices.bill_for(self.failed, self.now)
-        action_needed = bool(self.stuck or self.tripped or situation.snapshot.ec2_error)
+        context = self.context
+        bill = context.prices.bill_for(self.failed, self.now)
+        action_needed = bool(self.stuck or self.tripped or context.snapshot.ec2_error)
         findings = {record.finding for record in self.failed}
         state = f"{nodes(len(self.failed), self.policy)} {'down' if findings == {Finding.DOWN} else 'failed'}"
         headline = f"{state}{hourly(bill)}" if self.failed else "Incident still open"
         listed = {record.key for record in self.failed}
         return compose(
             MailKind.INCIDENT,
-            situation.site,
+            context.site,
             f"{headline}: {self.verdict()}, {'' if action_needed else 'no '}action needed",
             [
                 *self.stories(),
                 [
                     *section("DONE", self.deeds(None)),
-                    *section("WOULD", self.deeds(Halt.DRY_RUN)),
+                    *section("WOULD", self.deeds(BlockedBy.DRY_RUN)),
                     *section("STUCK", self.obstacles()),
                     *section("WAITING", self.waits()),
                     *section("YOU", self.requests()),
@@ -124,8 +128,8 @@ class _RoundMail:
                     *section("COST", cost_lines(bill)),
                 ],
                 list_nodes(self.failed, self.now, lambda _: ()),
-                situation.list_with_fates("ALSO FAILED", (r for r in situation.failed() if r.key not in listed)),
-                situation.out_of_scope(),
+                context.list_with_fates("ALSO FAILED", (r for r in context.failed() if r.key not in listed)),
+                context.out_of_scope(),
                 self.commands(),
             ],
             action_needed=action_needed,
@@ -137,15 +141,15 @@ class _RoundMail:
             return _STUCK[self.stuck[0]][0]
         if self.tripped:
             return "breaker tripped"
-        if self.situation.snapshot.ec2_error:
+        if self.context.snapshot.ec2_error:
             return "EC2 unreadable"
         rungs = {self.step(record).rung for record in self.halted.get(None, ())}
-        if rungs == {Rung.TERMINATE}:
+        if rungs == {RemovalAction.TERMINATE}:
             return "terminated"
-        return "removing" if self.halted.keys() - {Halt.CHANGED} else "watching"
+        return "removing" if self.halted.keys() - {BlockedBy.CHANGED} else "watching"
 
     def stories(self) -> Iterator[list[str]]:
-        snapshot = self.situation.snapshot
+        snapshot = self.context.snapshot
         diagnosis = Diagnosis(snapshot, self.report.blocked_at, self.now)
         pools = list(grouped(self.failed, lambda record: (record.identity.pool, record.finding)).values())
         for records in pools[:_MOST_POOLS]:
@@ -155,90 +159,90 @@ class _RoundMail:
         if len(pools) > _MOST_POOLS:
             yield [f"And {count(sum(map(len, pools[_MOST_POOLS:])), 'more node')} in other pools."]
         if dark := blackouts(snapshot):
-            where = some([blackout.where for blackout in dark])
+            where = join_first([blackout.where for blackout in dark])
             yield [f"Blackout: most of {where} is silent. The cause is probably the network or the control plane."]
 
-    def deleted_by_us(self, record: Record) -> bool:
+    def deleted_by_us(self, record: MachineRecord) -> bool:
         removal = self.report.removals.get(record.key)
-        claim = self.situation.snapshot.machines[record.key].claim
+        claim = self.context.snapshot.machines[record.key].claim
         return bool(removal and claim and claim.deleting_since and claim.deleting_since >= removal.started - _SKEW)
 
-    def lead(self, records: Sequence[Record]) -> str:
+    def lead(self, records: Sequence[MachineRecord]) -> str:
         first = max(records, key=lambda record: record.failed_for(self.now))
         pool, longest = first.identity.pool, first.failed_for(self.now)
-        size = self.situation.snapshot.census.pools.get(pool, 0)
-        types = some(list(dict.fromkeys(record.identity.instance_type or "unknown type" for record in records)))
+        size = self.context.snapshot.counts.pools.get(pool, 0)
+        types = join_first(list(dict.fromkeys(record.identity.instance_type or "unknown type" for record in records)))
         how_many = f"{len(records):,} of {size:,}" if pool and size >= len(records) else f"{len(records):,}"
         who = f"{how_many} {types}{f' in pool {pool}' if pool else ''}"
         if first.clock and first.clock.banked:
-            return f"{who} failed on and off, for {say_duration(longest)} in all."
-        together = len({say_duration(record.failed_for(self.now)) for record in records}) == 1
-        when = f"at {self.situation.at(self.now - longest)} UTC, {say_duration(longest)} ago"
+            return f"{who} failed on and off, for {format_duration(longest)} in all."
+        together = len({format_duration(record.failed_for(self.now)) for record in records}) == 1
+        when = f"at {self.context.at(self.now - longest)} UTC, {format_duration(longest)} ago"
         return f"{who} {_VERBS.get(first.finding or Finding.DOWN)}{'' if together else ', the first'} {when}."
 
-    def deeds(self, halt: Halt | None) -> list[str]:
+    def deeds(self, halt: BlockedBy | None) -> list[str]:
         lines = []
         for rung, records in grouped(self.halted.get(halt, ()), lambda record: self.step(record).rung).items():
             if rung is not None:
                 did, do, noun = _DEEDS[rung]
                 what = f"{count(len(records), noun)} ({names(records)})"
-                lines.append(f"{do} {what}." if halt else f"{did} {what} at {self.situation.at(self.now)}.")
+                lines.append(f"{do} {what}." if halt else f"{did} {what} at {self.context.at(self.now)}.")
         if halt is None:
             ended = [removal.identity.name for removal in self.report.removals.values() if removal.ended]
-            lines += [f"EC2 shows {count(len(ended), 'instance')} stopped ({some(ended)})."] if ended else []
+            lines += [f"EC2 shows {count(len(ended), 'instance')} stopped ({join_first(ended)})."] if ended else []
             errors = [o.traces.receipt_error for o in self.report.outcomes.values() if o.traces.receipt_error]
             lines += [f"No receipt could be stored for {count(len(errors), 'node')}: {errors[0]}"] if errors else []
         return lines
 
     def obstacles(self) -> list[str]:
-        lines = [self.situation.say_breaker()] if self.tripped else []
-        lines += [self.situation.say_pause()] if Halt.PAUSED in self.halted else []
+        lines = [self.context.describe_breaker()] if self.tripped else []
+        lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.halted else []
         for halt in self.stuck:
             if what := _STUCK[halt][1]:
                 causes = grouped(self.halted[halt], lambda record: self.step(record).detail)
                 lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
-        if error := self.situation.snapshot.ec2_error:
+        if error := self.context.snapshot.ec2_error:
             lines.append(f"EC2 cannot confirm that any instance has stopped: {error}")
         return lines
 
     def waits(self) -> list[str]:
         waiting = {
-            Halt.UNDER_WAY: "removal is under way",
-            Halt.DRAINING: "cordoned, and given time to finish its work",
-            Halt.QUEUED: "next in line, in the coming minutes",
-            Halt.CHANGED: "left alone, being recovered, held or gone on a fresh read",
+            BlockedBy.UNDER_WAY: "removal is under way",
+            BlockedBy.DRAINING: "cordoned, and given time to finish its work",
+            BlockedBy.QUEUED: "next in line, in the coming minutes",
+            BlockedBy.CHANGED: "left alone, being recovered, held or gone on a fresh read",
         }
         lines = [f"{names(self.halted[halt])}: {what}." for halt, what in waiting.items() if halt in self.halted]
         if young := self.report.plan.too_young:
-            lines.append(f"{names(young)}: down for under {say_duration(self.report.plan.settle)}, so not removed yet.")
+            lines.append(
+                f"{names(young)}: down for under {format_duration(self.report.plan.settle)}, so not removed yet."
+            )
         return lines
 
     def requests(self) -> list[str]:
         stuck = dict.fromkeys(self.stuck)
-        stuck |= {Halt.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
-        stuck |= {Halt.EC2_UNREADABLE: None} if self.situation.snapshot.ec2_error else {}
-        at = self.situation.at(self.next_round)
+        stuck |= {BlockedBy.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
+        stuck |= {BlockedBy.EC2_UNREADABLE: None} if self.context.snapshot.ec2_error else {}
+        at = self.context.at(self.next_round)
         if stuck:
             return [*(_STUCK[halt][2].format(cluster=self.policy.cluster) for halt in stuck), f"Next mail at {at}."]
         deadlines = [then for record in self.due if (then := self.step(record).then)]
         if not deadlines:
             return [f"Nothing now. We check again at {at}, and mail either way."]
-        last_resort = self.report.incident.next_mark(self.policy, max(min(deadlines) - _SKEW, self.now))
+        last_resort = self.report.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
         if last_resort == self.next_round and not self.report.plan.too_young:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
-        return [f"Nothing now. Next mail at {at}. What still runs at {self.situation.at(last_resort)} is terminated."]
+        return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
 
     def impact(self) -> list[str]:
-        snapshot = self.situation.snapshot
+        snapshot = self.context.snapshot
         not_ready = grouped((m.node for m in snapshot.everyone() if m.node and not m.node.is_ready), lambda n: n.pool)
         lines = []
         for pool, records in list(grouped(self.failed, lambda record: record.identity.pool).items())[:_MOST_POOLS]:
-            if pool and (size := snapshot.census.pools.get(pool)):
+            if pool and (size := snapshot.counts.pools.get(pool)):
                 began = self.now - max(record.failed_for(self.now) for record in records)
-                newest = snapshot.census.newest.get(pool)
-                news = (
-                    f"a node joined at {self.situation.at(newest)}" if newest and newest > began else "no new node yet"
-                )
+                newest = snapshot.counts.newest.get(pool)
+                news = f"a node joined at {self.context.at(newest)}" if newest and newest > began else "no new node yet"
                 lines.append(f"Pool {pool}: {size - len(not_ready.get(pool, ())):,} of {size:,} Ready, {news}.")
         pods = tallied(pod for outcome in self.report.outcomes.values() for pod in outcome.traces.workloads)
         return [*lines, f"Pods hit: {pods}."] if pods else lines
@@ -249,16 +253,16 @@ class _RoundMail:
         return _cut([f"Console of {names([r for _, r in pairs])}: {clue}" for clue, pairs in by_clue.items()])
 
     def commands(self) -> list[str]:
-        site, trip = self.situation.site, self.situation.breaker.trip
+        site, trip = self.context.site, self.context.breaker.trip
         if self.policy.dry_run:
             return commands.hold(site, self.failed[0].identity, self.now) if self.failed else []
-        terminated = {r.key for r in self.halted.get(None, ()) if self.step(r).rung is Rung.TERMINATE}
+        terminated = {r.key for r in self.halted.get(None, ()) if self.step(r).rung is RemovalAction.TERMINATE}
         to_hold = next((record for record in self.failed if record.key not in terminated), None)
-        protected = self.halted.get(Halt.PROTECTED)
+        protected = self.halted.get(BlockedBy.PROTECTED)
         return [
             *(commands.reset_breaker(site, trip) if self.tripped and trip else ()),
             *(commands.unprotect(site, protected[0].identity) if protected else ()),
-            *(commands.resume(site) if self.situation.pause else commands.pause(site, self.now)),
+            *(commands.resume(site) if self.context.pause else commands.pause(site, self.now)),
             *(commands.hold(site, to_hold.identity, self.now) if to_hold else ()),
             *(commands.receipts(site) if any(r.traces.receipt for r in self.report.removals.values()) else ()),
         ]

@@ -3,21 +3,23 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.fleet.model import Kind
-from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, Source
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.fleet.model import NodeKind
+from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, HoldSource
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.removal.eligibility import Exemption, Ground, exemptions, overdue_at
-from gpu_backstop.core.times import say_time
+from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions, overdue_at
+from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
 _MOST_NODES = 20
 _MOST_GROUPS = 10
-_ELSEWHERE = {Kind.FARGATE: "on Fargate", Kind.HYBRID: "a hybrid node", Kind.HYPERPOD: "a HyperPod node"}
+_ELSEWHERE = {NodeKind.FARGATE: "on Fargate", NodeKind.HYBRID: "a hybrid node", NodeKind.HYPERPOD: "a HyperPod node"}
 
 
-def list_nodes(records: Sequence[Record], now: datetime, notes: Callable[[Record], Sequence[str]]) -> list[str]:
+def list_nodes(
+    records: Sequence[MachineRecord], now: datetime, notes: Callable[[MachineRecord], Sequence[str]]
+) -> list[str]:
     """`records` come dearest first. Nodes with the same evidence, type, zone and `notes` share a heading."""
     groups = grouped(records, lambda record: (_heading(record), tuple(notes(record))))
     shown = list(groups.items())[:_MOST_GROUPS]
@@ -35,67 +37,67 @@ def list_nodes(records: Sequence[Record], now: datetime, notes: Callable[[Record
     return lines
 
 
-def _heading(record: Record) -> str:
+def _heading(record: MachineRecord) -> str:
     identity = record.identity
     where = " in ".join(filter(None, (identity.instance_type, identity.zone)))
     finding = f"{record.fault.finding}: {record.fault.evidence}" if record.fault else "healthy"
     return f"{where}, {finding}" if where else finding
 
 
-def _row(record: Record, now: datetime) -> str:
+def _row(record: MachineRecord, now: datetime) -> str:
     identity = record.identity
     instance = identity.instance_id if identity.instance_id != identity.name else None
     flaws = f"({'; '.join(record.flaws)})" if record.flaws else None
-    return "  ".join(filter(None, (identity.name, instance, say_duration(record.failed_for(now)), flaws)))
+    return "  ".join(filter(None, (identity.name, instance, format_duration(record.failed_for(now)), flaws)))
 
 
-def fate(record: Record, policy: Policy, now: datetime) -> list[str]:
+def fate(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:
     """Why the node is not removed now, and when it will be."""
-    lines = say_standing(record, policy, now)
+    lines = describe_exemptions(record, policy, now)
     if when := overdue_at(record, policy, now):
         verb = "Would be removed" if policy.dry_run else "Will be removed"
-        lines.append(f"{verb} at {say_time(max(when, now), now)}, unless it recovers.")
+        lines.append(f"{verb} at {format_time(max(when, now), now)}, unless it recovers.")
     return lines
 
 
-def say_standing(record: Record, policy: Policy, now: datetime) -> list[str]:
+def describe_exemptions(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:
     """Its quarantine, and each reason why it is spared."""
     lines = ["In quarantine: it stays cordoned until `gpu-backstop readmit`."] if record.quarantined else []
-    return lines + [_say_exemption(exemption, record, now) for exemption in exemptions(record, policy, now)]
+    return lines + [_describe_exemption(exemption, record, now) for exemption in exemptions(record, policy, now)]
 
 
-def _say_exemption(exemption: Exemption, record: Record, now: datetime) -> str:
-    until = say_time(exemption.until, now) if exemption.until else ""
+def _describe_exemption(exemption: Exemption, record: MachineRecord, now: datetime) -> str:
+    until = format_time(exemption.until, now) if exemption.until else ""
     if exemption.hold:
-        unbound = record.identity.kind in (Kind.KARPENTER, Kind.AUTO_MODE) and not _binds_karpenter(record)
-        return say_hold(exemption.hold, until) + (" Karpenter may still replace it." if unbound else "")
-    if exemption.ground is Ground.FINDING and record.finding is Finding.SUSPECT:
+        unbound = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) and not _binds_karpenter(record)
+        return describe_hold(exemption.hold, until) + (" Karpenter may still replace it." if unbound else "")
+    if exemption.reason is SpareReason.FINDING and record.finding is Finding.SUSPECT:
         return "Never removed: this signal does not show that the node is useless."
     return {
-        Ground.NOT_EC2: f"Never removed: it is {_ELSEWHERE.get(record.identity.kind)}.",
-        Ground.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",
-        Ground.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
-        Ground.BOOTING: f"Booting: left alone until {until}.",
-        Ground.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
-        Ground.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
-    }[exemption.ground]
+        SpareReason.NOT_EC2: f"Never removed: it is {_ELSEWHERE.get(record.identity.kind)}.",
+        SpareReason.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",
+        SpareReason.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
+        SpareReason.BOOTING: f"Booting: left alone until {until}.",
+        SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
+        SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
+    }[exemption.reason]
 
 
-def _binds_karpenter(record: Record) -> bool:
-    return any(hold.source is Source.DO_NOT_REPAIR for hold in record.holds)
+def _binds_karpenter(record: MachineRecord) -> bool:
+    return any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds)
 
 
-def say_hold(hold: Hold, until: str) -> str:
+def describe_hold(hold: Hold, until: str) -> str:
     outlived = " That was on a Node object that is gone; `gpu-backstop release` ends it." if hold.outlived else ""
-    return _say_source(hold, until) + outlived
+    return _describe_source(hold, until) + outlived
 
 
-def _say_source(hold: Hold, until: str) -> str:
-    if hold.source is Source.EXCLUDE:
+def _describe_source(hold: Hold, until: str) -> str:
+    if hold.source is HoldSource.EXCLUDE:
         return f'Held: it matches "{hold.value}" in the `exclude` setting.'
-    if hold.source is Source.DO_NOT_REPAIR:
+    if hold.source is HoldSource.DO_NOT_REPAIR:
         return f'Held by {DO_NOT_REPAIR}="{hold.value}". Auto Mode and Karpenter before 1.15 may still replace it.'
-    where = f"the {'EC2 tag' if hold.source is Source.TAG else 'annotation'} {HOLD_UNTIL}"
+    where = f"the {'EC2 tag' if hold.source is HoldSource.TAG else 'annotation'} {HOLD_UNTIL}"
     if hold.until:
         return f"Held until {until} by {where}."
     return f'Held with no end: {where} is "{hold.value}", not an RFC 3339 time such as 2027-01-31T09:00:00Z.'

@@ -3,49 +3,51 @@
 from collections.abc import Iterator
 
 from gpu_backstop.core.alerts.notices import Digest
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.fleet.model import Kind
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.fleet.model import NodeKind
 from gpu_backstop.core.health.mass_failures import Churn
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
-from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import fate, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.removal.eligibility import Ground, grounds, overdue_at
-from gpu_backstop.core.wording import cost_lines, count, hourly, nodes, some
+from gpu_backstop.core.removal.eligibility import SpareReason, overdue_at, spare_reasons
+from gpu_backstop.core.wording import cost_lines, count, hourly, join_first, nodes
 
 _MOST_STORMS = 5
 
 
-def notice_mail(situation: Situation, digest: Digest) -> Mail:
-    site, policy, now = situation.site, situation.policy, situation.now
+def notice_mail(context: MailContext, digest: Digest) -> Mail:
+    site, policy, now = context.site, context.policy, context.now
     listed = {record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up)}
-    doomed = [record for record in situation.failed() if overdue_at(record, policy, now)]
-    unheld = [r for r in (*digest.spared, *digest.found_at_install) if Ground.HELD not in grounds(r, policy, now)]
+    doomed = [record for record in context.failed() if overdue_at(record, policy, now)]
+    unheld = [
+        r for r in (*digest.spared, *digest.found_at_install) if SpareReason.HELD not in spare_reasons(r, policy, now)
+    ]
     trip = digest.breaker.trip if digest.breaker else None
-    headlines = list(_headlines(situation, digest))
+    headlines = list(_headlines(context, digest))
     return compose(
         MailKind.NOTICE,
         site,
         headlines[0] + (f" (+{len(headlines) - 1} more)" if len(headlines) > 1 else ""),
         [
-            [situation.say_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
-            _blackout(situation, digest, doomed),
-            *(_churn(situation, churn) for churn in digest.churns[:_MOST_STORMS]),
-            situation.list_with_fates(
+            [context.describe_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
+            _blackout(context, digest, doomed),
+            *(_churn(context, churn) for churn in digest.churns[:_MOST_STORMS]),
+            context.list_with_fates(
                 "The backstop has just started, and found these failed. Their clocks start now.",
                 digest.found_at_install,
             ),
-            _spared(situation, digest),
-            situation.list_with_fates("Heads-up: these are failed, and not yet overdue.", digest.heads_up),
-            section("COST", cost_lines(situation.prices.bill_for(listed.values(), now))),
-            situation.out_of_scope(),
-            [situation.say_pause()] if situation.pause else [],
+            _spared(context, digest),
+            context.list_with_fates("Heads-up: these are failed, and not yet overdue.", digest.heads_up),
+            section("COST", cost_lines(context.prices.bill_for(listed.values(), now))),
+            context.out_of_scope(),
+            [context.describe_pause()] if context.pause else [],
             [
                 *(commands.reset_breaker(site, trip) if trip else ()),
-                *(commands.pause(site, now) if doomed and policy.removes_nodes and not situation.pause else ()),
+                *(commands.pause(site, now) if doomed and policy.removes_nodes and not context.pause else ()),
                 *(commands.hold(site, doomed[0].identity, now) if doomed else ()),
             ],
         ],
@@ -54,12 +56,12 @@ def notice_mail(situation: Situation, digest: Digest) -> Mail:
     )
 
 
-def _headlines(situation: Situation, digest: Digest) -> Iterator[str]:
-    def which(records: tuple[Record, ...]) -> str:
-        return nodes(len(records), situation.policy)
+def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
+    def which(records: tuple[MachineRecord, ...]) -> str:
+        return nodes(len(records), context.policy)
 
-    def rate(records: tuple[Record, ...]) -> str:
-        return hourly(situation.prices.bill_for(records, situation.now))
+    def rate(records: tuple[MachineRecord, ...]) -> str:
+        return hourly(context.prices.bill_for(records, context.now))
 
     if digest.blackouts:
         blackout = digest.blackouts[0]
@@ -76,17 +78,17 @@ def _headlines(situation: Situation, digest: Digest) -> Iterator[str]:
         yield f"Heads-up: {which(digest.heads_up)} failed{rate(digest.heads_up)}"
 
 
-def _blackout(situation: Situation, digest: Digest, doomed: list[Record]) -> list[str]:
+def _blackout(context: MailContext, digest: Digest, doomed: list[MachineRecord]) -> list[str]:
     if not digest.blackouts:
         return []
-    policy, now = situation.policy, situation.now
+    policy, now = context.policy, context.now
     first = min(filter(None, (overdue_at(record, policy, now) for record in doomed)), default=None)
     if first is None:
         removal = "None of them is removable."
     elif policy.dry_run:
-        removal = f"Removal would start at {situation.at(max(first, now))}, but this is a dry run."
+        removal = f"Removal would start at {context.at(max(first, now))}, but this is a dry run."
     else:
-        removal = f"Removal starts at {situation.at(max(first, now))}. To keep the nodes, pause the backstop (below)."
+        removal = f"Removal starts at {context.at(max(first, now))}. To keep the nodes, pause the backstop (below)."
     return [
         *(
             f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are silent (Ready=Unknown)."
@@ -97,7 +99,7 @@ def _blackout(situation: Situation, digest: Digest, doomed: list[Record]) -> lis
     ]
 
 
-def _churn(situation: Situation, churn: Churn) -> list[str]:
+def _churn(context: MailContext, churn: Churn) -> list[str]:
     pool = f" of pool {churn.pool}" if churn.pool else ""
     amis, zones = {identity.ami for identity in churn.lost}, {identity.zone for identity in churn.lost}
     shared = [
@@ -107,20 +109,20 @@ def _churn(situation: Situation, churn: Churn) -> list[str]:
         f"Churn: {count(len(churn.lost), 'new instance')}{pool} failed and went within 3 hours, without ever working.",
         "Replacing them saves nothing: each new one bills, and fails too.",
         f"They share {' and '.join(shared)}." if shared else "They share no AMI or zone.",
-        f"Instances: {some([identity.key for identity in churn.lost])}.",
-        *commands.cap_pool(situation.site, churn.lost[0]),
+        f"Instances: {join_first([identity.key for identity in churn.lost])}.",
+        *commands.cap_pool(context.site, churn.lost[0]),
     ]
 
 
-def _spared(situation: Situation, digest: Digest) -> list[str]:
+def _spared(context: MailContext, digest: Digest) -> list[str]:
     if not digest.spared:
         return []
-    policy, now = situation.policy, situation.now
-    diagnosis = Diagnosis(situation.snapshot, {}, now)
+    policy, now = context.policy, context.now
+    diagnosis = Diagnosis(context.snapshot, {}, now)
 
-    def notes(record: Record) -> list[str]:
+    def notes(record: MachineRecord) -> list[str]:
         would_cordon = policy.quarantine and policy.dry_run and record.finding is Finding.DEGRADED
-        karpenters = record.identity.kind in (Kind.KARPENTER, Kind.AUTO_MODE)
+        karpenters = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
         return [
             *(["Would be in quarantine, but this is a dry run."] if would_cordon else ()),
             *fate(record, policy, now),
@@ -128,8 +130,8 @@ def _spared(situation: Situation, digest: Digest) -> list[str]:
         ]
 
     return [
-        f"These have been failed for {say_duration(policy.alert_after)} or more. The backstop is not removing them.",
-        f"It reminds you every {say_duration(policy.remind_every)}.",
+        f"These have been failed for {format_duration(policy.alert_after)} or more. The backstop is not removing them.",
+        f"It reminds you every {format_duration(policy.remind_every)}.",
         "",
-        *list_nodes(situation.prices.dearest_first(digest.spared), now, notes),
+        *list_nodes(context.prices.dearest_first(digest.spared), now, notes),
     ]

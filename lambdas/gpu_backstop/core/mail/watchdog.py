@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.listing import list_nodes
@@ -15,30 +15,30 @@ from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
-from gpu_backstop.core.times import say_time
+from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import cost_lines
 
 # Each cause: its words in a subject, and its fix.
 _CAUSES = {
-    Cause.FORBIDDEN: ("RBAC missing", "Apply the backstop's RBAC manifest again."),
-    Cause.UNAUTHORIZED: (
+    ReadFailureCause.FORBIDDEN: ("RBAC missing", "Apply the backstop's RBAC manifest again."),
+    ReadFailureCause.UNAUTHORIZED: (
         "no access entry",
         "Set the cluster's authentication mode to API or API_AND_CONFIG_MAP, and restore both roles' access entries.",
     ),
-    Cause.UNREACHABLE: (
+    ReadFailureCause.UNREACHABLE: (
         "endpoint unreachable",
         "Check the control plane. A private endpoint, or one with an allow-list, needs the backstop's `vpc` setting.",
     ),
-    Cause.UNTRUSTED: (
+    ReadFailureCause.UNTRUSTED: (
         "certificate not trusted",
         "Find what answers in the endpoint's place: its certificate is not signed by the cluster's CA.",
     ),
-    Cause.NO_CLUSTER: (
+    ReadFailureCause.NO_CLUSTER: (
         "EKS does not describe it",
         "Check that the cluster exists in this account and Region. In a VPC, the functions need a route to EKS.",
     ),
-    Cause.API_ERROR: ("API server errors", "Check the control plane's health and load."),
-    Cause.EC2: (
+    ReadFailureCause.API_ERROR: ("API server errors", "Check the control plane's health and load."),
+    ReadFailureCause.EC2: (
         "EC2 unreadable",
         "Check the AWS Health Dashboard. In a VPC, the functions need a route to the EC2 API.",
     ),
@@ -52,29 +52,29 @@ class Check:
     name: str
     problem: str | None = None
     fix: str = ""
-    cause: Cause | None = None
+    cause: ReadFailureCause | None = None
 
 
-def fix_for(cause: Cause) -> str:
+def fix_for(cause: ReadFailureCause) -> str:
     return _CAUSES[cause][1]
 
 
-def blind_mail(site: Site, outage: Outage, blindness: Blindness, policy: Policy, now: datetime) -> Mail:
+def blind_mail(site: Site, outage: Outage, blindness: ReadFailure, policy: Policy, now: datetime) -> Mail:
     since = outage.since or now
-    if blindness.cause is Cause.EC2:
+    if blindness.cause is ReadFailureCause.EC2:
         subject = "The backstop cannot read EC2: action needed"
         effect = "Clocks, mails and NodeClaim deletions go on. No instance can be terminated or confirmed stopped."
     else:
         subject = f"The backstop is blind, {_CAUSES[blindness.cause][0]}: action needed"
         effect = "Failed nodes are neither seen nor removed meanwhile."
-    lead = f"The backstop has not been able to read {_system(blindness)} since {say_time(since, now)} UTC"
+    lead = f"The backstop has not been able to read {_system(blindness)} since {format_time(since, now)} UTC"
     return compose(
         MailKind.WATCHDOG,
         site,
         subject,
         [
-            [f"{lead}, {say_duration(now - since)} ago.", effect],
-            _cause_and_fix(blindness, f"This mail repeats every {say_duration(policy.remind_every)}."),
+            [f"{lead}, {format_duration(now - since)} ago.", effect],
+            _cause_and_fix(blindness, f"This mail repeats every {format_duration(policy.remind_every)}."),
             _commands(site, blindness.cause),
         ],
         action_needed=True,
@@ -83,17 +83,22 @@ def blind_mail(site: Site, outage: Outage, blindness: Blindness, policy: Policy,
 
 def sight_mail(site: Site, ended: Outage, now: datetime) -> Mail:
     system = _system(ended.blindness)
-    lead = f"The backstop can read {system} again, after {say_duration(now - (ended.since or now))}."
+    lead = f"The backstop can read {system} again, after {format_duration(now - (ended.since or now))}."
     lines = [lead, "If a node is overdue, an incident mail follows."]
     subject = f"The backstop can read {system} again: no action needed"
     return compose(MailKind.WATCHDOG, site, subject, [lines], action_needed=False)
 
 
 def blind_round_mail(
-    site: Site, incident: Incident, blindness: Blindness, last_known: Iterable[Record], prices: PriceBook, now: datetime
+    site: Site,
+    incident: Incident,
+    blindness: ReadFailure,
+    last_known: Iterable[MachineRecord],
+    prices: PriceBook,
+    now: datetime,
 ) -> Mail:
     failed = prices.dearest_first(record for record in last_known if record.fault)
-    next_round = say_time(incident.next_mark(prices.policy, now), now)
+    next_round = format_time(incident.next_round_at(prices.policy, now), now)
     return compose(
         MailKind.INCIDENT,
         site,
@@ -143,20 +148,20 @@ def _results(site: Site, checks: Sequence[Check]) -> list[list[str]]:
     ]
 
 
-def _system(blindness: Blindness | None) -> str:
-    return "EC2" if blindness and blindness.cause is Cause.EC2 else "the cluster"
+def _system(blindness: ReadFailure | None) -> str:
+    return "EC2" if blindness and blindness.cause is ReadFailureCause.EC2 else "the cluster"
 
 
-def _cause_and_fix(blindness: Blindness, then: str) -> list[str]:
+def _cause_and_fix(blindness: ReadFailure, then: str) -> list[str]:
     summary, fix = _CAUSES[blindness.cause]
     return [*section("CAUSE", [f"{summary[0].upper()}{summary[1:]}.", blindness.detail]), *section("YOU", [fix, then])]
 
 
-def _commands(site: Site, cause: Cause) -> list[str]:
-    if cause is Cause.FORBIDDEN:
+def _commands(site: Site, cause: ReadFailureCause) -> list[str]:
+    if cause is ReadFailureCause.FORBIDDEN:
         return commands.apply_rbac(site)
-    if cause is Cause.UNAUTHORIZED:
+    if cause is ReadFailureCause.UNAUTHORIZED:
         return commands.show_cluster(site, "See the authentication mode", "cluster.accessConfig")
-    if cause is Cause.EC2:
+    if cause is ReadFailureCause.EC2:
         return []
     return commands.show_cluster(site, "See the cluster's state and endpoint", "cluster.[status,resourcesVpcConfig]")

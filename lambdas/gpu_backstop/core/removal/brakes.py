@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import BreakerPolicy, Finding
 from gpu_backstop.core.times import parse_time, write_time
 
@@ -33,14 +33,14 @@ class Reset:
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class CountedAction:
     what: str  # "removal" or "quarantine"
     at: datetime
 
 
 @dataclass(frozen=True, slots=True)
 class Breaker:
-    actions: Mapping[str, Action] = field(default_factory=dict)  # by machine
+    actions: Mapping[str, CountedAction] = field(default_factory=dict)  # by machine
     tripped_at: datetime | None = None
     limit: int = 0  # as it was at the trip
     mailed: bool = False  # the trip was part of a round's mail, so it needs no notice
@@ -52,7 +52,7 @@ class Breaker:
     def after(self, reset: Reset | None) -> "Breaker":
         return Breaker() if reset and reset.trip == self.trip else self
 
-    def counted(self, policy: BreakerPolicy, now: datetime) -> dict[str, Action]:
+    def counted(self, policy: BreakerPolicy, now: datetime) -> dict[str, CountedAction]:
         return {key: action for key, action in self.actions.items() if now - action.at < policy.window}
 
     def has_admitted(self, key: str, what: str, policy: BreakerPolicy, now: datetime) -> bool:
@@ -68,12 +68,12 @@ def breaker_limit(policy: BreakerPolicy, in_scope: int) -> int:
     return min(limit, policy.max_nodes) if policy.max_nodes else limit
 
 
-def is_guarded(record: Record, policy: BreakerPolicy) -> bool:
+def is_guarded(record: MachineRecord, policy: BreakerPolicy) -> bool:
     risky = record.finding is not Finding.DOWN or record.identity.reserved
     return policy.enabled and (risky or policy.guards == "all")
 
 
-def admit(breaker: Breaker, key: str, action: Action, in_scope: int, policy: BreakerPolicy) -> Breaker:
+def admit(breaker: Breaker, key: str, action: CountedAction, in_scope: int, policy: BreakerPolicy) -> Breaker:
     """The breaker after asking to act on `key`; `has_admitted` gives the answer. Asking twice changes nothing."""
     now = action.at
     if breaker.tripped_at or breaker.has_admitted(key, action.what, policy, now):

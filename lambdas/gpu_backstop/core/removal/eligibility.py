@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from gpu_backstop.core.fleet.model import Kind, Machine
+from gpu_backstop.core.fleet.model import Machine, NodeKind
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags
 from gpu_backstop.core.health.holds import Hold
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
 
 # Karpenter's own limits for a reboot: 5 minutes to drain, 5 to issue it, 20 to come back.
 REBOOT_GRACE = timedelta(minutes=30)
-_NOT_IN_OUR_EC2 = (Kind.FARGATE, Kind.HYBRID, Kind.HYPERPOD)
+_NOT_IN_OUR_EC2 = (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD)
 
 
-class Ground(StrEnum):
+class SpareReason(StrEnum):
     NOT_EC2 = "not-ec2"
     UNIDENTIFIED = "unidentified"
     STOPPED = "stopped"
@@ -28,42 +28,42 @@ class Ground(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Exemption:
-    ground: Ground
+    reason: SpareReason
     until: datetime | None = None
     hold: Hold | None = None
 
 
-def exemptions(record: Record, policy: Policy, now: datetime) -> Iterator[Exemption]:
+def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator[Exemption]:
     """Every reason why this failed node is not removable."""
     identity = record.identity
     if identity.kind in _NOT_IN_OUR_EC2:
-        yield Exemption(Ground.NOT_EC2)
+        yield Exemption(SpareReason.NOT_EC2)
     elif identity.instance_id is None:
-        yield Exemption(Ground.UNIDENTIFIED)
+        yield Exemption(SpareReason.UNIDENTIFIED)
     if record.stopped:
-        yield Exemption(Ground.STOPPED)
-    yield from (Exemption(Ground.HELD, hold.until, hold) for hold in record.holds if hold.is_active(now))
+        yield Exemption(SpareReason.STOPPED)
+    yield from (Exemption(SpareReason.HELD, hold.until, hold) for hold in record.holds if hold.is_active(now))
     if identity.started and now < identity.started + policy.boot_grace:
-        yield Exemption(Ground.BOOTING, identity.started + policy.boot_grace)
+        yield Exemption(SpareReason.BOOTING, identity.started + policy.boot_grace)
     if record.rebooting_since and now < record.rebooting_since + REBOOT_GRACE:
-        yield Exemption(Ground.REBOOTING, record.rebooting_since + REBOOT_GRACE)
+        yield Exemption(SpareReason.REBOOTING, record.rebooting_since + REBOOT_GRACE)
     if record.finding not in policy.remove:
-        yield Exemption(Ground.FINDING)
+        yield Exemption(SpareReason.FINDING)
 
 
-def grounds(record: Record, policy: Policy, now: datetime) -> set[Ground]:
-    return {exemption.ground for exemption in exemptions(record, policy, now)}
+def spare_reasons(record: MachineRecord, policy: Policy, now: datetime) -> set[SpareReason]:
+    return {exemption.reason for exemption in exemptions(record, policy, now)}
 
 
-def is_removable(record: Record, policy: Policy, now: datetime) -> bool:
-    return record.fault is not None and not grounds(record, policy, now)
+def is_removable(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+    return record.fault is not None and not spare_reasons(record, policy, now)
 
 
-def is_overdue(record: Record, policy: Policy, now: datetime) -> bool:
+def is_overdue(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return is_removable(record, policy, now) and record.failed_for(now) >= policy.alert_after
 
 
-def overdue_at(record: Record, policy: Policy, now: datetime) -> datetime | None:
+def overdue_at(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
     """When the node is overdue if nothing changes; None for never."""
     if record.clock is None:
         return None
@@ -75,16 +75,16 @@ def overdue_at(record: Record, policy: Policy, now: datetime) -> datetime | None
     return max(times)
 
 
-def longest_failure(records: Iterable[Record], policy: Policy, now: datetime) -> timedelta:
+def longest_failure(records: Iterable[MachineRecord], policy: Policy, now: datetime) -> timedelta:
     """What the alarm watches."""
     return max((r.failed_for(now) for r in records if is_removable(r, policy, now)), default=timedelta())
 
 
-def needs_quarantine(machine: Machine, record: Record, policy: Policy, now: datetime) -> bool:
+def needs_quarantine(machine: Machine, record: MachineRecord, policy: Policy, now: datetime) -> bool:
     """A quarantined node that someone uncordons needs it again: only `readmit` lifts a quarantine."""
     if record.finding is not Finding.DEGRADED or machine.node is None or machine.node.deleting:
         return False
     if machine.instance and not carries_any(machine.instance.tags, member_tags(policy.cluster)):
         return False
-    spared = grounds(record, policy, now) - {Ground.FINDING, Ground.BOOTING}
+    spared = spare_reasons(record, policy, now) - {SpareReason.FINDING, SpareReason.BOOTING}
     return not spared and not (record.quarantined and machine.node.cordoned)

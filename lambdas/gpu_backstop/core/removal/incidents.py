@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
 from gpu_backstop.core.removal.eligibility import overdue_at
 
@@ -39,13 +39,15 @@ class Incident:
     def id(self) -> str | None:
         return f"{self.opened_at:%Y%m%d-%H%M}" if self.opened_at else None
 
-    def next_mark(self, policy: Policy, now: datetime) -> datetime:
+    def next_round_at(self, policy: Policy, now: datetime) -> datetime:
         """Counted from the first round, so rounds do not drift."""
         first = self.opened_at or now
         return first + policy.repeat_every * (max(now - first, timedelta()) // policy.repeat_every + 1)
 
 
-def first_due(records: Iterable[Record], last_seen: datetime | None, policy: Policy, now: datetime) -> datetime | None:
+def first_due(
+    records: Iterable[MachineRecord], last_seen: datetime | None, policy: Policy, now: datetime
+) -> datetime | None:
     """When a first round should run. None if the last probe saw nothing close to overdue, whatever the alarm says."""
     due = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=None)
     if due is None or last_seen is None or due - last_seen > ALARM_LEAD + _PROBE_PERIOD:
@@ -65,7 +67,7 @@ def claim(incident: Incident, execution: str, due: datetime | None, now: datetim
 
 def catch_up(incident: Incident, policy: Policy, now: datetime) -> Incident:
     """A machine climbs one rung a round, so a round that is run again and again must not outstay its mark."""
-    latest = incident.next_mark(policy, now) - policy.repeat_every
+    latest = incident.next_round_at(policy, now) - policy.repeat_every
     if incident.opened_at is None or incident.due_at is None or incident.due_at >= latest:
         return incident
     return replace(incident, phase=Phase.WAITING, backlog=(), due_at=latest)
@@ -94,12 +96,12 @@ def mailed(incident: Incident, policy: Policy, now: datetime) -> Incident:
 def sliced(incident: Incident, backlog: Iterable[str], policy: Policy, now: datetime) -> Incident:
     """Go on with the backlog until it is empty or the next round is due."""
     backlog = tuple(backlog)
-    following = incident.next_mark(policy, incident.due_at or now)
+    following = incident.next_round_at(policy, incident.due_at or now)
     if backlog and now < following:
         return replace(incident, phase=Phase.SLICING, backlog=backlog)
     # A round that began late does not make up for the marks that it missed; one that only ran long skips none.
     overran = incident.phase is Phase.SLICING and now >= following
-    due_at = following if overran else incident.next_mark(policy, max(now, incident.due_at or now))
+    due_at = following if overran else incident.next_round_at(policy, max(now, incident.due_at or now))
     return replace(incident, phase=Phase.WAITING, backlog=(), due_at=due_at)
 
 
@@ -110,7 +112,7 @@ def crashed(incident: Incident, policy: Policy, now: datetime) -> Incident:
     return sliced(replace(open_(incident), mails=incident.mails + 1), (), policy, now)
 
 
-def is_spent(incident: Incident, now: datetime) -> bool:
+def should_hand_over(incident: Incident, now: datetime) -> bool:
     """The holder should make way for a successor."""
     aged = incident.claimed_at is not None and now - incident.claimed_at >= HAND_OVER_AFTER
     return aged or incident.steps >= MAX_STEPS

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.health.mass_failures import blackouts
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.removal.eligibility import Ground, grounds, is_overdue, is_removable
+from gpu_backstop.core.removal.eligibility import SpareReason, is_overdue, is_removable, spare_reasons
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.steps import Removal
 
@@ -18,8 +18,8 @@ _OLD_INCIDENT = timedelta(hours=1)
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    due: tuple[Record, ...]
-    too_young: tuple[Record, ...]  # removable and `down`, but not for `settle` yet
+    due: tuple[MachineRecord, ...]
+    too_young: tuple[MachineRecord, ...]  # removable and `down`, but not for `settle` yet
     settle: timedelta
     clean: bool
 
@@ -31,12 +31,12 @@ def settle_time(snapshot: Snapshot, age: timedelta, policy: Policy) -> timedelta
     return policy.settle
 
 
-def is_due(record: Record, removal: Removal | None, settle: timedelta, policy: Policy, now: datetime) -> bool:
+def is_due(record: MachineRecord, removal: Removal | None, settle: timedelta, policy: Policy, now: datetime) -> bool:
     if record.clock is None:
         return False
     if removal and removal.continues(record):
-        spared_for = grounds(record, policy, now)
-        lost_its_node = record.finding is Finding.UNJOINED and spared_for == {Ground.FINDING}
+        spared_for = spare_reasons(record, policy, now)
+        lost_its_node = record.finding is Finding.UNJOINED and spared_for == {SpareReason.FINDING}
         return not spared_for or lost_its_node
     if is_overdue(record, policy, now):
         return True
@@ -45,7 +45,7 @@ def is_due(record: Record, removal: Removal | None, settle: timedelta, policy: P
 
 def plan_round(
     snapshot: Snapshot,
-    records: Mapping[str, Record],
+    records: Mapping[str, MachineRecord],
     removals: Mapping[str, Removal],
     incident: Incident,
     policy: Policy,
@@ -73,5 +73,5 @@ def newly_ended(removals: Mapping[str, Removal], snapshot: Snapshot, now: dateti
     return ended
 
 
-def _is_removable_and_down(record: Record, policy: Policy, now: datetime) -> bool:
+def _is_removable_and_down(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return record.finding is Finding.DOWN and is_removable(record, policy, now)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from gpu_backstop.core.durations import say_duration
-from gpu_backstop.core.health.records import Record
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
 
 RECEIPT_VERSION = 1
@@ -50,9 +50,9 @@ def event_entry(event: Json) -> Json:
     return {key: event[key] for key in keys if event.get(key) is not None}
 
 
-def why_removed(record: Record, policy: Policy, now: datetime) -> str:
+def why_removed(record: MachineRecord, policy: Policy, now: datetime) -> str:
     failed_for = record.failed_for(now)
-    state = f"{record.finding} for {say_duration(failed_for)}"
+    state = f"{record.finding} for {format_duration(failed_for)}"
     if failed_for >= policy.alert_after:
-        return f"{state}, which reaches alert_after ({say_duration(policy.alert_after)})"
-    return f"{state} in an open incident, which reaches settle ({say_duration(policy.settle)})"
+        return f"{state}, which reaches alert_after ({format_duration(policy.alert_after)})"
+    return f"{state} in an open incident, which reaches settle ({format_duration(policy.settle)})"

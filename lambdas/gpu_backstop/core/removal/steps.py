@@ -4,23 +4,23 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from gpu_backstop.core.fleet.model import CORDONED_FOR, Claim, Kind, Machine, State
+from gpu_backstop.core.fleet.model import CORDONED_FOR, InstanceState, Machine, NodeClaim, NodeKind
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
-from gpu_backstop.core.health.records import Identity, Record
+from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.incidents import Incident
 
 # How long a rung gets to stop the instance before the next one is taken.
-PATIENCE = timedelta(minutes=10)
+ESCALATE_AFTER = timedelta(minutes=10)
 
 
-class Rung(StrEnum):
+class RemovalAction(StrEnum):
     CORDON = "cordon"
     DELETE_CLAIM = "delete-nodeclaim"
     TERMINATE = "terminate"
 
 
-class Halt(StrEnum):
+class BlockedBy(StrEnum):
     """Why no rung was taken."""
 
     UNDER_WAY = "under-way"
@@ -41,14 +41,14 @@ class Halt(StrEnum):
 class Step:
     """A rung to take, or taken; with a halt, one that was not."""
 
-    rung: Rung | None = None
-    halt: Halt | None = None
+    rung: RemovalAction | None = None
+    halt: BlockedBy | None = None
     detail: str = ""
     then: datetime | None = None  # the instance is terminated if it still runs at this time
 
 
 @dataclass(frozen=True, slots=True)
-class Traces:
+class ReceiptSummary:
     """What collecting a machine's receipt turned up."""
 
     workloads: tuple[str, ...] = ()  # one entry for each pod
@@ -60,7 +60,7 @@ class Traces:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     step: Step
-    traces: Traces = Traces()
+    traces: ReceiptSummary = ReceiptSummary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,48 +72,52 @@ class Removal:
     failed_since: datetime  # as if its failed time had been one spell
     started: datetime
     drain_until: datetime
-    rung: Rung
+    rung: RemovalAction
     round: datetime  # the mark of the round that took it
     at: datetime
     done: bool = False
     cordoned: bool = False
     was_down: bool = False  # when it started
     ended: datetime | None = None  # when the instance left `running`
-    traces: Traces = Traces()
+    traces: ReceiptSummary = ReceiptSummary()
 
-    def continues(self, record: Record) -> bool:
+    def continues(self, record: MachineRecord) -> bool:
         """Whether `record` still shows the failure that this removal began on."""
         # A Ready node turns `unjoined` as its Node goes. A `down` one stays `down`, unless it recovered first.
         lost_its_node = record.finding is Finding.UNJOINED and not self.was_down
         return record.clock is not None and (record.clock.since <= self.started or lost_its_node)
 
 
-def drain_deadline(record: Record, removal: Removal | None, policy: Policy, now: datetime) -> datetime:
+def drain_deadline(record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime) -> datetime:
     """Until when the node's pods may hold up its removal."""
     if not (record.finding and record.finding.may_be_working):
         return min(removal.drain_until, now) if removal else now
     # The grace starts with a rung that worked: until then nothing has told the pods to leave.
-    is_draining = removal is not None and (removal.done or removal.rung is Rung.TERMINATE)
+    is_draining = removal is not None and (removal.done or removal.rung is RemovalAction.TERMINATE)
     return removal.drain_until if removal and is_draining else now + policy.drain_grace
 
 
-def next_step(machine: Machine, record: Record, removal: Removal | None, policy: Policy, now: datetime) -> Step:
+def next_step(machine: Machine, record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime) -> Step:
     """For a machine that is due to go. `removal` is one that `continues` it."""
     if machine.instance and not carries_any(machine.instance.tags, member_tags(policy.cluster)):
-        return Step(halt=Halt.UNTAGGED)
+        return Step(halt=BlockedBy.UNTAGGED)
     deadline = drain_deadline(record, removal, policy, now)
     if machine.claim:
         return _through_karpenter(machine, machine.claim, record, removal, deadline, policy, now)
     last_rung = _terminate(machine, record, removal, policy, now)
     if now >= deadline or last_rung.halt:  # a node that we could not terminate is not cordoned either
         return last_rung
-    return Step(halt=Halt.DRAINING, then=deadline) if removal and removal.done else Step(Rung.CORDON, then=deadline)
+    return (
+        Step(halt=BlockedBy.DRAINING, then=deadline)
+        if removal and removal.done
+        else Step(RemovalAction.CORDON, then=deadline)
+    )
 
 
-def intend(
-    rung: Rung,
+def removal_record_for(
+    rung: RemovalAction,
     machine: Machine,
-    record: Record,
+    record: MachineRecord,
     removal: Removal | None,
     incident: Incident,
     policy: Policy,
@@ -131,15 +135,15 @@ def intend(
         rung=rung,
         round=incident.due_at or now,
         at=now,
-        cordoned=(rung is Rung.CORDON and is_our_cordon) or bool(removal and removal.cordoned),
+        cordoned=(rung is RemovalAction.CORDON and is_our_cordon) or bool(removal and removal.cordoned),
         was_down=removal.was_down if removal else record.finding is Finding.DOWN,
     )
 
 
 def _through_karpenter(
     machine: Machine,
-    claim: Claim,
-    record: Record,
+    claim: NodeClaim,
+    record: MachineRecord,
     removal: Removal | None,
     deadline: datetime,
     policy: Policy,
@@ -152,28 +156,34 @@ def _through_karpenter(
         first_rungs.append(claim.deleting_since)
     elif claim.deleting_since and claim.terminate_at:
         first_rungs.append(max(claim.deleting_since, claim.terminate_at))
-    then = min(first_rungs) + PATIENCE
+    then = min(first_rungs) + ESCALATE_AFTER
     if now >= then:
         last_resort = _terminate(machine, record, removal, policy, now)
-        if bounded or last_resort.rung or last_resort.halt is Halt.UNDER_WAY:
+        if bounded or last_resort.rung or last_resort.halt is BlockedBy.UNDER_WAY:
             return last_resort
-    promised = None if record.identity.kind is Kind.AUTO_MODE else then
-    return Step(halt=Halt.UNDER_WAY, then=promised) if bounded else Step(Rung.DELETE_CLAIM, then=promised)
+    promised = None if record.identity.kind is NodeKind.AUTO_MODE else then
+    return Step(halt=BlockedBy.UNDER_WAY, then=promised) if bounded else Step(RemovalAction.DELETE_CLAIM, then=promised)
 
 
-def _terminate(machine: Machine, record: Record, removal: Removal | None, policy: Policy, now: datetime) -> Step:
-    if record.identity.kind is Kind.AUTO_MODE:
-        return Step(halt=Halt.AUTO_MODE)
+def _terminate(machine: Machine, record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime) -> Step:
+    if record.identity.kind is NodeKind.AUTO_MODE:
+        return Step(halt=BlockedBy.AUTO_MODE)
     if machine.instance is None:
-        return Step(halt=Halt.EC2_UNREADABLE)
+        return Step(halt=BlockedBy.EC2_UNREADABLE)
     if not carries_any(machine.instance.tags, owner_tags(policy.cluster)):
-        return Step(halt=Halt.UNTAGGED)
-    if removal and removal.rung is Rung.TERMINATE and removal.done and now < removal.at + PATIENCE:
-        return Step(halt=Halt.UNDER_WAY, then=removal.at + PATIENCE)
-    return Step(Rung.TERMINATE)
+        return Step(halt=BlockedBy.UNTAGGED)
+    if removal and removal.rung is RemovalAction.TERMINATE and removal.done and now < removal.at + ESCALATE_AFTER:
+        return Step(halt=BlockedBy.UNDER_WAY, then=removal.at + ESCALATE_AFTER)
+    return Step(RemovalAction.TERMINATE)
 
 
 def is_leftover(machine: Machine) -> bool:
     """A Node object with no machine behind it. While it is only shutting down its pods may still hold their volumes."""
     node = machine.node
-    return machine.state is State.GONE and node is not None and node.legible and not node.is_ready and not node.deleting
+    return (
+        machine.state is InstanceState.GONE
+        and node is not None
+        and node.legible
+        and not node.is_ready
+        and not node.deleting
+    )

@@ -1,10 +1,10 @@
 import pytest
 
-from gpu_backstop.core.alerts.notices import Told, after_sending, review
-from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage, track
-from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.alerts.notices import NoticeHistory, after_sending, review
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, track
+from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.removal.brakes import Breaker
-from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, survey
+from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, scan
 
 WELL = [machine(number, "True") for number in range(100, 110)]
 HELD = {"annotations": {"karpenter.sh/do-not-repair": "true"}}
@@ -12,9 +12,9 @@ HELD = {"annotations": {"karpenter.sh/do-not-repair": "true"}}
 
 def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breaker(), **settings):
     """Each digest that a probe a minute sends, by minute."""
-    rules, records, told, sent = policy(**settings), {}, Told(installed=installed), {}
+    rules, records, told, sent = policy(**settings), {}, NoticeHistory(installed=installed), {}
     for minute in range(until + 1):
-        snapshot, records = survey(fleet_at(minute), minute, rules, records=records, last=minute - 1)
+        snapshot, records = scan(fleet_at(minute), minute, rules, records=records, last=minute - 1)
         digest, told = review(snapshot, records, breaker_at(minute), told, rules, at(minute))
         if digest:
             sent[minute] = digest
@@ -68,8 +68,8 @@ def test_a_node_that_fails_after_a_clean_install_is_no_part_of_it():
 
 
 def test_an_install_notice_that_could_not_be_sent_is_still_due():
-    snapshot, records = survey([machine()], 0)
-    _, told = review(snapshot, records, Breaker(), Told(), policy(), at(0))
+    snapshot, records = scan([machine()], 0)
+    _, told = review(snapshot, records, Breaker(), NoticeHistory(), policy(), at(0))
     assert review(snapshot, records, Breaker(), told, policy(), at(1))[0].found_at_install
 
 
@@ -94,7 +94,7 @@ def test_a_second_blackout_is_news_again():
 
 
 def stillborn(number, launched, minute, pool="gpu"):
-    state = State.RUNNING if minute < launched + 30 else State.GONE
+    state = InstanceState.RUNNING if minute < launched + 30 else InstanceState.GONE
     return changed(machine(number, "False", launched, pool=pool), instance=instance(number, state, launched))
 
 
@@ -124,7 +124,7 @@ def test_a_breaker_that_was_turned_off_is_not_told_of():
 def watchdog_mails(is_blind, until):
     outage, sent = Outage(), []
     for minute in range(until + 1):
-        blindness = Blindness(Cause.FORBIDDEN, "") if is_blind(minute) else None
+        blindness = ReadFailure(ReadFailureCause.FORBIDDEN, "") if is_blind(minute) else None
         outage, due = track(outage, blindness, policy(), at(minute))
         sent += [(minute, "blind" if blindness else "back")] if due else []
     return sent
@@ -148,7 +148,7 @@ def test_a_cluster_that_comes_and_goes_costs_one_pair_of_mails_an_hour():
 
 
 def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
-    snapshot, records = survey([degraded()], 45)
-    digest, told = review(snapshot, records, Breaker(), Told(installed=True), policy(), at(45))
+    snapshot, records = scan([degraded()], 45)
+    digest, told = review(snapshot, records, Breaker(), NoticeHistory(installed=True), policy(), at(45))
     marked, _ = after_sending(digest, records, told, at(45))
     assert review(snapshot, marked, Breaker(), told, policy(), at(46))[0]

@@ -1,9 +1,9 @@
 import pytest
 
 from gpu_backstop.core.costs.pricing import PriceBook, Quote, Rate, stale_quotes
-from gpu_backstop.core.fleet.model import State
+from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.health.records import Identity
-from tests.lambdas.core.builders import at, changed, instance, machine, policy, survey
+from tests.lambdas.core.builders import at, changed, instance, machine, policy, scan
 
 P5 = Identity("i-1", instance_type="p5.48xlarge", zone="us-east-1a")
 SPOT = changed(P5, spot=True)
@@ -11,7 +11,7 @@ QUOTES = {"p5.48xlarge": Quote(60, at(0)), "p5.48xlarge spot us-east-1a": Quote(
 
 
 def records(*machines):
-    return list(survey(machines, 30)[1].values())
+    return list(scan(machines, 30)[1].values())
 
 
 def test_your_price_beats_awss_which_beats_the_list():
@@ -32,7 +32,7 @@ def test_an_unknown_price_is_not_zero_and_reserved_capacity_is_idle():
         machine(1),
         machine(2, type="p9.48xlarge"),
         changed(machine(3, type="g5.xlarge"), instance=instance(3, reserved=True)),
-        changed(machine(4), instance=instance(4, State.STOPPED)),
+        changed(machine(4), instance=instance(4, InstanceState.STOPPED)),
     )
     bill = PriceBook(policy()).bill_for(failed, at(30))
     assert (bill.usd_per_hour, bill.usd_so_far) == (55.04, 27.52)

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_backstop.core.fleet.model import Accelerators, Kind, instance_id_of
-from gpu_backstop.core.health.snapshot import call_roll
+from gpu_backstop.core.fleet.model import Accelerators, NodeKind, instance_id_of
+from gpu_backstop.core.health.snapshot import filter_nodes
 from tests.lambdas.core.builders import at, cpu_node, instance, instance_id, node, policy
 
 ID = "i-0a1b2c3d4e5f60001"
@@ -68,16 +68,16 @@ def test_a_type_we_have_never_heard_of_is_known_by_its_labels_or_resources(signa
 @pytest.mark.parametrize(
     ("fields", "kind"),
     [
-        ({"labels": {"karpenter.sh/nodepool": "a"}}, Kind.KARPENTER),
-        ({"claim_name": "a"}, Kind.KARPENTER),
-        ({"labels": {"karpenter.sh/nodepool": "a", "eks.amazonaws.com/compute-type": "auto"}}, Kind.AUTO_MODE),
-        ({"labels": {"eks.amazonaws.com/nodegroup": "a"}}, Kind.NODE_GROUP),
-        ({"labels": {"eks.amazonaws.com/compute-type": "fargate"}}, Kind.FARGATE),
-        ({"provider_id": "aws:///z/0f/fargate-ip-1"}, Kind.FARGATE),
-        ({"provider_id": "eks-hybrid:///r/c/n"}, Kind.HYBRID),
-        ({"labels": {"sagemaker.amazonaws.com/node-health-status": "Schedulable"}}, Kind.HYPERPOD),
-        ({"provider_id": f"aws:///z/sagemaker/cluster/hyperpod-a-{ID}"}, Kind.HYPERPOD),
-        ({}, Kind.PLAIN),
+        ({"labels": {"karpenter.sh/nodepool": "a"}}, NodeKind.KARPENTER),
+        ({"claim_name": "a"}, NodeKind.KARPENTER),
+        ({"labels": {"karpenter.sh/nodepool": "a", "eks.amazonaws.com/compute-type": "auto"}}, NodeKind.AUTO_MODE),
+        ({"labels": {"eks.amazonaws.com/nodegroup": "a"}}, NodeKind.NODE_GROUP),
+        ({"labels": {"eks.amazonaws.com/compute-type": "fargate"}}, NodeKind.FARGATE),
+        ({"provider_id": "aws:///z/0f/fargate-ip-1"}, NodeKind.FARGATE),
+        ({"provider_id": "eks-hybrid:///r/c/n"}, NodeKind.HYBRID),
+        ({"labels": {"sagemaker.amazonaws.com/node-health-status": "Schedulable"}}, NodeKind.HYPERPOD),
+        ({"provider_id": f"aws:///z/sagemaker/cluster/hyperpod-a-{ID}"}, NodeKind.HYPERPOD),
+        ({}, NodeKind.PLAIN),
     ],
 )
 def test_a_node_shows_who_launched_it(fields, kind):
@@ -87,10 +87,10 @@ def test_a_node_shows_who_launched_it(fields, kind):
 @pytest.mark.parametrize(
     ("fields", "kind", "pool"),
     [
-        ({"tags": {"karpenter.sh/nodepool": "a"}}, Kind.KARPENTER, "a"),
-        ({"tags": {"eks:kubernetes-node-pool-name": "a"}, "managed": True}, Kind.AUTO_MODE, "a"),
-        ({"tags": {"eks:nodegroup-name": "a", "aws:autoscaling:groupName": "b"}}, Kind.NODE_GROUP, "a"),
-        ({"tags": {"aws:autoscaling:groupName": "b"}}, Kind.PLAIN, "b"),
+        ({"tags": {"karpenter.sh/nodepool": "a"}}, NodeKind.KARPENTER, "a"),
+        ({"tags": {"eks:kubernetes-node-pool-name": "a"}, "managed": True}, NodeKind.AUTO_MODE, "a"),
+        ({"tags": {"eks:nodegroup-name": "a", "aws:autoscaling:groupName": "b"}}, NodeKind.NODE_GROUP, "a"),
+        ({"tags": {"aws:autoscaling:groupName": "b"}}, NodeKind.PLAIN, "b"),
     ],
 )
 def test_an_instance_with_no_node_shows_it_too(fields, kind, pool):
@@ -99,25 +99,29 @@ def test_an_instance_with_no_node_shows_it_too(fields, kind, pool):
 
 def test_healthy_nodes_are_counted_and_not_kept():
     nodes = [node(1), node(2, "Unknown"), node(3, created=at(5)), cpu_node(4, "False"), cpu_node(5)]
-    roll = call_roll(nodes, {instance_id(3)}, policy())
-    assert list(roll.kept) == [instance_id(2), instance_id(3)]
-    assert list(roll.bystanders) == [instance_id(4)]
-    assert (roll.census.in_scope, roll.census.pools, roll.census.newest["gpu"]) == (3, {"gpu": 3, "cpu": 2}, at(5))
+    listing = filter_nodes(nodes, {instance_id(3)}, policy())
+    assert list(listing.kept) == [instance_id(2), instance_id(3)]
+    assert list(listing.out_of_scope) == [instance_id(4)]
+    assert (listing.counts.in_scope, listing.counts.pools, listing.counts.newest["gpu"]) == (
+        3,
+        {"gpu": 3, "cpu": 2},
+        at(5),
+    )
 
 
 def test_scope_all_takes_every_node():
-    assert list(call_roll([cpu_node(4, "False")], (), policy(scope="all")).kept) == [instance_id(4)]
+    assert list(filter_nodes([cpu_node(4, "False")], (), policy(scope="all")).kept) == [instance_id(4)]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_dead_node_object_does_not_condemn_an_instance_that_is_ready_under_another_name(order):
     twins = [node(1, "Unknown"), node(1, name="renamed", uid="another")][::order]
-    assert call_roll(twins, (), policy()).kept == {}
+    assert filter_nodes(twins, (), policy()).kept == {}
 
 
 def test_the_fingerprint_changes_when_one_node_replaces_another():
     def fingerprint(*nodes):
-        return call_roll(nodes, (), policy()).census.fingerprint
+        return filter_nodes(nodes, (), policy()).counts.fingerprint
 
     assert fingerprint(node(1), node(2)) == fingerprint(node(2, "Unknown"), node(1), cpu_node(9))
     assert fingerprint(node(1), node(2)) != fingerprint(node(1), node(3))
@@ -125,18 +129,18 @@ def test_the_fingerprint_changes_when_one_node_replaces_another():
 
 def test_a_healthy_held_node_is_kept_only_if_losing_its_node_could_cost_it():
     held = node(annotations={"karpenter.sh/do-not-repair": "true"})
-    assert not call_roll([held], (), policy()).kept
-    assert call_roll([held], (), policy(remove=["unjoined"])).kept
-    assert not call_roll([node()], (), policy(remove=["unjoined"])).kept
+    assert not filter_nodes([held], (), policy()).kept
+    assert filter_nodes([held], (), policy(remove=["unjoined"])).kept
+    assert not filter_nodes([node()], (), policy(remove=["unjoined"])).kept
 
 
 def test_a_node_that_cannot_be_read_may_be_a_gpu_node():
-    assert call_roll([node(type="", gpus=None, legible=False)], (), policy()).kept
+    assert filter_nodes([node(type="", gpus=None, legible=False)], (), policy()).kept
 
 
 def test_a_pools_newest_node_is_found_in_any_order_and_among_undated_ones():
     nodes = [node(1, created=at(5)), node(2, created=None), node(3, created=at(1))]
-    assert call_roll(nodes, (), policy()).census.newest == {"gpu": at(5)}
+    assert filter_nodes(nodes, (), policy()).counts.newest == {"gpu": at(5)}
 
 
 @pytest.mark.parametrize(
@@ -151,4 +155,4 @@ def test_an_old_kubelets_label_gives_the_type_too():
 
 
 def test_a_node_with_no_conditions_is_not_ready():
-    assert list(call_roll([node(ready=None)], (), policy()).kept) == [instance_id(1)]
+    assert list(filter_nodes([node(ready=None)], (), policy()).kept) == [instance_id(1)]

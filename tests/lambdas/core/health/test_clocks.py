@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_backstop.core.fleet.model import Machine, State
-from gpu_backstop.core.health.clocks import Sight
+from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import Identity, Quarantine, observe
 from gpu_backstop.core.policy import Finding
 from tests.lambdas.core.builders import at, changed, degraded, instance, instance_id, machine, minutes, policy, watch
@@ -65,7 +65,7 @@ def test_a_spell_starts_no_earlier_than_the_instance():
 
 
 def test_clocks_start_at_the_first_probe_ever():
-    assert observe(DOWN, None, None, Sight(at(600), None), policy()).failed_for(at(645)) == minutes(45)
+    assert observe(DOWN, None, None, ScanTimes(at(600), None), policy()).failed_for(at(645)) == minutes(45)
 
 
 def test_a_node_that_stayed_down_through_our_blindness_keeps_its_time():
@@ -88,9 +88,9 @@ def test_a_node_that_recovered_during_our_blindness_is_not_charged_for_it():
 
 
 def test_a_probe_that_is_run_twice_after_a_gap_counts_nothing_twice():
-    before, sight = watch((0, DOWN), until=19), Sight(at(70), at(19))
-    once = observe(machine(since=60), before, None, sight, policy())
-    assert observe(machine(since=60), once, None, sight, policy()) == once
+    before, times = watch((0, DOWN), until=19), ScanTimes(at(70), at(19))
+    once = observe(machine(since=60), before, None, times, policy())
+    assert observe(machine(since=60), once, None, times, policy()) == once
 
 
 def test_a_steady_failure_does_not_change_its_record():
@@ -125,23 +125,25 @@ def test_a_vanished_node_that_never_had_an_instance_is_not_failed():
     assert watch((0, fargate), (10, Machine("uid-1")), until=10).fault is None
 
 
-@pytest.mark.parametrize("state", [State.SHUTTING_DOWN, State.GONE])
+@pytest.mark.parametrize("state", [InstanceState.SHUTTING_DOWN, InstanceState.GONE])
 def test_an_instance_that_is_going_is_not_failed(state):
     assert watch((0, DOWN), (10, changed(DOWN, instance=instance(state=state))), until=10) is None
 
 
 def test_a_stopped_instance_with_no_node_is_not_failed():
-    assert watch((0, DOWN), (10, changed(NO_NODE, instance=instance(state=State.STOPPED))), until=10).fault is None
+    assert (
+        watch((0, DOWN), (10, changed(NO_NODE, instance=instance(state=InstanceState.STOPPED))), until=10).fault is None
+    )
 
 
 def test_a_stopped_instance_stays_stopped_while_ec2_cannot_be_asked():
-    stopped = changed(DOWN, instance=instance(state=State.STOPPED))
+    stopped = changed(DOWN, instance=instance(state=InstanceState.STOPPED))
     assert watch((0, stopped), (10, changed(DOWN, instance=None)), until=11).stopped
 
 
 @pytest.mark.parametrize("seen_stopped", [True, False])
 def test_starting_a_stopped_instance_clears_its_clock(seen_stopped):
-    between = changed(DOWN, instance=instance(state=State.STOPPED)) if seen_stopped else DOWN
+    between = changed(DOWN, instance=instance(state=InstanceState.STOPPED)) if seen_stopped else DOWN
     assert failed((0, DOWN), (30, between), (40, changed(DOWN, instance=instance(launched=40))), until=45) == 5
 
 
@@ -152,11 +154,11 @@ def test_a_quarantine_keeps_a_node_degraded_after_the_agent_forgets():
     assert set(watch((0, DOWN), until=1, quarantine=quarantine).clocks) == {Finding.DOWN}
 
 
-def newborn(ready, since=0, state=State.RUNNING):
+def newborn(ready, since=0, state=InstanceState.RUNNING):
     return changed(machine(ready=ready, since=since), instance=instance(launched=0, state=state))
 
 
-GONE = newborn("False", state=State.GONE)
+GONE = newborn("False", state=InstanceState.GONE)
 
 
 def test_an_instance_that_goes_without_ever_having_worked_is_remembered_for_three_hours():
@@ -188,12 +190,12 @@ def test_a_cpu_instance_whose_unreadable_node_is_deleted_does_not_become_unjoine
 
 
 def look(seen, before, now, last, **settings):
-    return observe(seen, before, None, Sight(at(now), None if last is None else at(last)), policy(**settings))
+    return observe(seen, before, None, ScanTimes(at(now), None if last is None else at(last)), policy(**settings))
 
 
 def test_a_probe_that_is_a_little_late_is_no_gap_in_sight():
-    assert not Sight(at(110 / 60), at(0)).had_gap
-    assert Sight(at(111 / 60), at(0)).had_gap
+    assert not ScanTimes(at(110 / 60), at(0)).had_gap
+    assert ScanTimes(at(111 / 60), at(0)).had_gap
 
 
 def test_a_first_probe_that_died_after_writing_its_records_is_carried_on():
@@ -229,11 +231,11 @@ def test_an_unjoined_instance_stays_so_while_ec2_cannot_be_asked():
 
 
 def test_a_clock_runs_on_while_its_instance_is_stopped():
-    assert failed((0, DOWN), (10, changed(DOWN, instance=instance(state=State.STOPPED))), until=45) == 45
+    assert failed((0, DOWN), (10, changed(DOWN, instance=instance(state=InstanceState.STOPPED))), until=45) == 45
 
 
 def test_a_start_clears_the_clock_even_if_ec2_is_slow_to_show_the_new_launch_time():
-    assert failed((0, changed(DOWN, instance=instance(state=State.STOPPED))), (40, DOWN), until=45) == 6
+    assert failed((0, changed(DOWN, instance=instance(state=InstanceState.STOPPED))), (40, DOWN), until=45) == 6
 
 
 def test_a_machine_of_unknown_age_keeps_its_clock_and_is_no_churn():
@@ -288,12 +290,12 @@ def test_a_healthy_node_is_remembered_only_for_a_hold_that_could_matter():
 
 def test_a_held_machine_that_loses_its_node_is_still_held_after_a_stop_and_a_start():
     held = machine(ready="True", annotations={"gpu-backstop/hold-until": "x"})
-    spells = (0, held), (5, changed(NO_NODE, instance=instance(state=State.STOPPED))), (60, NO_NODE)
+    spells = (0, held), (5, changed(NO_NODE, instance=instance(state=InstanceState.STOPPED))), (60, NO_NODE)
     assert watch(*spells, until=61, settings=policy(remove=["unjoined"])).is_held(at(61))
 
 
 def test_a_held_newborn_that_was_healthy_for_recovery_is_no_churn():
-    def held(ready, since=0, state=State.RUNNING):
+    def held(ready, since=0, state=InstanceState.RUNNING):
         seen = newborn(ready, since, state)
         return changed(seen, node=changed(seen.node, annotations={"gpu-backstop/hold-until": "x"}))
 

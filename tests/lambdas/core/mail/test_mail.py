@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_backstop.core.alerts.notices import Told, review
-from gpu_backstop.core.alerts.outages import Blindness, Cause, Outage
+from gpu_backstop.core.alerts.notices import NoticeHistory, review
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.fleet.model import Machine, State
-from gpu_backstop.core.health.records import Identity, Record
-from gpu_backstop.core.ledger_state import Books
+from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.closing import closing_mail
-from gpu_backstop.core.mail.context import Situation
+from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.incident import Report, round_mail
 from gpu_backstop.core.mail.notice import notice_mail
@@ -31,8 +31,8 @@ from gpu_backstop.core.mail.watchdog import (
 from gpu_backstop.core.removal.brakes import Breaker, Pause
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import plan_round
-from gpu_backstop.core.removal.steps import Halt, Outcome, Rung, Step, Traces
-from gpu_backstop.core.round_event import bulletin
+from gpu_backstop.core.removal.steps import BlockedBy, Outcome, ReceiptSummary, RemovalAction, Step
+from gpu_backstop.core.round_event import round_event
 from gpu_backstop.core.site import Site
 from tests.lambdas.core.builders import (
     at,
@@ -47,7 +47,7 @@ from tests.lambdas.core.builders import (
     machine,
     policy,
     removal,
-    survey,
+    scan,
     watch,
 )
 from tests.paths import ROOT
@@ -56,43 +56,47 @@ FOLDER = Path(__file__).parent / "expected"
 SITE = Site("prod", "111122223333", "us-east-1", "ledger", "receipts-bucket")
 WELL = [machine(number, "True") for number in (4, 5)]
 THREE = [machine(1), machine(2), machine(3)]
-TRACES = Traces(("serve/llm",), (), "receipts/gpu-1/x.json")
-DELETED = Step(Rung.DELETE_CLAIM, then=at(55))
+TRACES = ReceiptSummary(("serve/llm",), (), "receipts/gpu-1/x.json")
+DELETED = Step(RemovalAction.DELETE_CLAIM, then=at(55))
 TRIPPED = Breaker(tripped_at=at(45), limit=2)
-DENIED = Blindness(Cause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"')
+DENIED = ReadFailure(
+    ReadFailureCause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"'
+)
 
 
-def situation(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, **rules):
+def context(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, **rules):
     rules = policy(**rules)
-    snapshot, records = survey(machines, now, rules, ec2_error=ec2_error)
-    return Situation(site, rules, PriceBook(rules), snapshot, records, breaker or Breaker(), pause, at(now))
+    snapshot, records = scan(machines, now, rules, ec2_error=ec2_error)
+    return MailContext(site, rules, PriceBook(rules), snapshot, records, breaker or Breaker(), pause, at(now))
 
 
 def incident(now):
     return Incident(opened_at=at(45), due_at=at(now), mails=(now - 45) // 15)
 
 
-def removed(number, rung=Rung.DELETE_CLAIM, seen=None, **fields):
+def removed(number, rung=RemovalAction.DELETE_CLAIM, seen=None, **fields):
     identity = watch((0, seen or machine(number)), until=0).identity
     return changed(removal(rung), identity=identity, traces=TRACES, **fields)
 
 
 def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, **options):
-    seen, removals = situation(machines, now, **options), {r.identity.key: r for r in removals}
+    seen, removals = context(machines, now, **options), {r.identity.key: r for r in removals}
     plan = plan_round(seen.snapshot, seen.records, removals, incident(now), seen.policy, at(now))
     outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
     return round_mail(seen, Report(incident(now), plan, outcomes, removals, blocked_at or {}))
 
 
 def of_closing(machines, removals, **options):
-    seen = situation(machines, 60, **options)
+    seen = context(machines, 60, **options)
     return closing_mail(seen, incident(60), {r.identity.key: r for r in removals})
 
 
 def of_notice(machines, now=45, told=None, lost=(), **options):
-    seen = situation(machines, now, **options)
-    records = {**seen.records, **{identity.key: Record(identity, lost=True) for identity in lost}}
-    digest, _ = review(seen.snapshot, records, seen.breaker, told or Told(installed=True), seen.policy, at(now))
+    seen = context(machines, now, **options)
+    records = {**seen.records, **{identity.key: MachineRecord(identity, lost=True) for identity in lost}}
+    digest, _ = review(
+        seen.snapshot, records, seen.breaker, told or NoticeHistory(installed=True), seen.policy, at(now)
+    )
     return notice_mail(seen, digest)
 
 
@@ -114,17 +118,19 @@ MAILS = {
     ),
     "second-rung": lambda: of_round(
         [deleted(1), *WELL],
-        [Step(Rung.TERMINATE)],
+        [Step(RemovalAction.TERMINATE)],
         60,
         [removed(1), removed(2, ended=at(46))],
         changed(TRACES, clues=("Xid 79 (GPU fell off the bus; needs a reboot)",)),
     ),
-    "dry-run": lambda: of_round([*THREE, *WELL], [changed(DELETED, halt=Halt.DRY_RUN)] * 3, dry_run=True),
+    "dry-run": lambda: of_round([*THREE, *WELL], [changed(DELETED, halt=BlockedBy.DRY_RUN)] * 3, dry_run=True),
     "paused": lambda: of_round(
-        [machine(1), *WELL], [changed(DELETED, halt=Halt.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")
+        [machine(1), *WELL], [changed(DELETED, halt=BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")
     ),
     "breaker-and-reserved": lambda: of_round(
-        [*map(reserved, (1, 2, 3)), *WELL], [DELETED, DELETED, changed(DELETED, halt=Halt.BREAKER)], breaker=TRIPPED
+        [*map(reserved, (1, 2, 3)), *WELL],
+        [DELETED, DELETED, changed(DELETED, halt=BlockedBy.BREAKER)],
+        breaker=TRIPPED,
     ),
     "stuck-in-several-ways": lambda: of_round(
         [
@@ -137,17 +143,17 @@ MAILS = {
             *WELL,
         ],
         [
-            Step(halt=Halt.AUTO_MODE),
-            Step(halt=Halt.PROTECTED),
-            Step(halt=Halt.FAILED, detail="TerminateInstances: Unavailable"),
+            Step(halt=BlockedBy.AUTO_MODE),
+            Step(halt=BlockedBy.PROTECTED),
+            Step(halt=BlockedBy.FAILED, detail="TerminateInstances: Unavailable"),
         ],
         60,
         [removed(1)],
-        Traces(receipt_error="PutObject: SlowDown"),
+        ReceiptSummary(receipt_error="PutObject: SlowDown"),
     ),
     "ec2-unreadable": lambda: of_round(WELL, [], 60, [removed(1)], ec2_error="DescribeInstances: Unavailable"),
     "thousand-nodes": lambda: of_round(
-        [machine(number) for number in range(1, 1001)], [DELETED] * 200 + [Step(halt=Halt.QUEUED)] * 800
+        [machine(number) for number in range(1, 1001)], [DELETED] * 200 + [Step(halt=BlockedBy.QUEUED)] * 800
     ),
     "all-clear": lambda: of_closing(WELL, [removed(number, ended=at(46)) for number in (1, 2, 3)]),
     "all-clear-by-itself": lambda: of_closing(WELL, []),
@@ -163,7 +169,7 @@ MAILS = {
             ),
             plain(2, cordoned=True, annotations={"karpenter.sh/do-not-repair": "true"}),
         ],
-        [removed(1), removed(2, Rung.CORDON, plain(2), cordoned=True)],
+        [removed(1), removed(2, RemovalAction.CORDON, plain(2), cordoned=True)],
     ),
     "notice": lambda: of_notice(
         [
@@ -171,30 +177,39 @@ MAILS = {
             degraded(2, reason="DCGMError"),
             machine(3, annotations={"gpu-backstop/hold-until": "tomorrow"}),
             machine(6, "False", annotations={"gpu-backstop/hold-until": "2026-12-09T06:00:00Z"}),
-            changed(plain(7), instance=instance(7, State.STOPPED)),
+            changed(plain(7), instance=instance(7, InstanceState.STOPPED)),
             Machine("uid-8", plain(8, instance_id=None, flaws=("no providerID",)).node),
         ]
     ),
-    "installed": lambda: of_notice([machine(1), *WELL], 0, Told()),
+    "installed": lambda: of_notice([machine(1), *WELL], 0, NoticeHistory()),
     "heads-up": lambda: of_notice([machine(1), *WELL], 20, warn_after="20m"),
-    "blackout": lambda: of_notice([machine(n) for n in range(1, 7)], 10, Told(installed=True, blackout_since=at(0))),
+    "blackout": lambda: of_notice(
+        [machine(n) for n in range(1, 7)], 10, NoticeHistory(installed=True, blackout_since=at(0))
+    ),
     "churn": lambda: of_notice(WELL, lost=[removed(number).identity for number in (1, 2, 3)]),
     "breaker-notice": lambda: of_notice(WELL, breaker=TRIPPED),
     "blind": lambda: blind_mail(SITE, Outage(at(0)), DENIED, policy(), at(10)),
-    "blind-to-ec2": lambda: blind_mail(SITE, Outage(at(0)), Blindness(Cause.EC2, "Unavailable"), policy(), at(10)),
+    "blind-to-ec2": lambda: blind_mail(
+        SITE, Outage(at(0)), ReadFailure(ReadFailureCause.EC2, "Unavailable"), policy(), at(10)
+    ),
     "sight-is-back": lambda: sight_mail(SITE, Outage(at(0), DENIED), at(50)),
     "blind-round": lambda: blind_round_mail(
         SITE,
         incident(60),
-        Blindness(Cause.UNREACHABLE, "Connection timed out"),
-        survey(THREE, 50)[1].values(),
+        ReadFailure(ReadFailureCause.UNREACHABLE, "Connection timed out"),
+        scan(THREE, 50)[1].values(),
         PriceBook(policy()),
         at(61),
     ),
     "self-check": lambda: self_check_mail(
         SITE,
         [
-            Check("Kubernetes: list nodes", "HTTP 401", fix_for(Cause.UNAUTHORIZED), Cause.UNAUTHORIZED),
+            Check(
+                "Kubernetes: list nodes",
+                "HTTP 401",
+                fix_for(ReadFailureCause.UNAUTHORIZED),
+                ReadFailureCause.UNAUTHORIZED,
+            ),
             Check("EC2: describe instances"),
         ],
     ),
@@ -234,7 +249,7 @@ def test_five_thousand_different_failures_with_the_longest_names_fit_sns_and_ste
         )
         for n in range(5000)
     ]
-    steps = [Step(halt=Halt.FAILED, detail=f"{n}{'😀' * 300}") for n in range(5000)]
+    steps = [Step(halt=BlockedBy.FAILED, detail=f"{n}{'😀' * 300}") for n in range(5000)]
     mail = of_round(failed, steps, site=site)
     assert_fits_aws(mail)
     assert "Pause the backstop" in mail.body
@@ -247,7 +262,10 @@ def test_text_from_the_cluster_never_starts_a_line_of_its_own(text):
     evil = f"x{text}\n  aws evil\r\u2028YOU  "
     seen = machine(1, name=evil, pool=evil, zone=evil, conditions={"Ready": condition("False", 0, evil, evil)})
     churn = [Identity(str(number), pool=evil) for number in range(3)]
-    for mail in (of_round([seen], [DELETED], traces=Traces((evil,), (evil,))), of_notice([seen], 0, Told(), churn)):
+    for mail in (
+        of_round([seen], [DELETED], traces=ReceiptSummary((evil,), (evil,))),
+        of_notice([seen], 0, NoticeHistory(), churn),
+    ):
         assert_fits_aws(mail)
         assert not any(line.startswith("  aws evil") for line in mail.body.splitlines())
 
@@ -256,13 +274,13 @@ SOUND = {"KernelReady": condition("True"), "MemoryPressure": condition("False")}
 
 
 def test_karpenters_timer_is_blamed_when_ours_has_outrun_it():
-    snapshot, _ = survey([machine(1, since=40)], 45)
+    snapshot, _ = scan([machine(1, since=40)], 45)
     flapper = watch((0, machine()), (40, machine(since=40)), until=45)
     assert "Its timer restarts" in Diagnosis(snapshot, {}, at(45)).why_unrepaired(flapper)
 
 
 def why(machines, now=45, blocked_at=None):
-    snapshot, records = survey(machines, now)
+    snapshot, records = scan(machines, now)
     return Diagnosis(snapshot, blocked_at or {}, at(now)).why_unrepaired(records[instance_id(1)])
 
 
@@ -310,8 +328,8 @@ def test_why_karpenter_has_not_repaired_a_node(machines, blocked_at, expected):
 
 
 def test_the_bus_event_reads_as_it_is_documented():
-    seen, mail = situation([machine(1), *WELL], 45), of_round([machine(1), *WELL], [DELETED])
-    books = Books(records=seen.records, incident=incident(45))
-    detail = bulletin(books, mail, {instance_id(1): Outcome(DELETED)}, seen.prices, at(45))
+    seen, mail = context([machine(1), *WELL], 45), of_round([machine(1), *WELL], [DELETED])
+    state = LedgerState(records=seen.records, incident=incident(45))
+    detail = round_event(state, mail, {instance_id(1): Outcome(DELETED)}, seen.prices, at(45))
     page = (ROOT / "docs/mail.md").read_text()
     assert json.loads(json.dumps(detail)) == json.loads(page.split("```json\n")[1].split("```")[0])

@@ -4,14 +4,14 @@ from fractions import Fraction
 import pytest
 
 from gpu_backstop.core.policy import BreakerPolicy
-from gpu_backstop.core.removal.brakes import Action, Breaker, Pause, Reset, admit, breaker_limit, is_guarded
+from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause, Reset, admit, breaker_limit, is_guarded
 from tests.lambdas.core.builders import at, changed, degraded, instance, machine, watch
 
 DEFAULT = BreakerPolicy()
 
 
 def ask(breaker, key, minute=0, fleet=10, what="removal", rules=DEFAULT):
-    breaker = admit(breaker, key, Action(what, at(minute)), fleet, rules)
+    breaker = admit(breaker, key, CountedAction(what, at(minute)), fleet, rules)
     return breaker, breaker.has_admitted(key, what, rules, at(minute))
 
 

@@ -1,8 +1,14 @@
 import pytest
 
-from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.records import holds_of
-from gpu_backstop.core.removal.eligibility import grounds, is_overdue, longest_failure, needs_quarantine, overdue_at
+from gpu_backstop.core.removal.eligibility import (
+    is_overdue,
+    longest_failure,
+    needs_quarantine,
+    overdue_at,
+    spare_reasons,
+)
 from tests.lambdas.core.builders import (
     at,
     changed,
@@ -122,16 +128,16 @@ def test_a_reboot_by_karpenter_protects_for_30_minutes(status, since, expected):
 @pytest.mark.parametrize(
     ("spared", "ground"),
     [
-        (changed(DOWN, instance=instance(state=State.STOPPED)), "stopped"),
+        (changed(DOWN, instance=instance(state=InstanceState.STOPPED)), "stopped"),
         (machine(labels={"sagemaker.amazonaws.com/node-health-status": "x"}), "not-ec2"),
         (machine(labels={"eks.amazonaws.com/compute-type": "hybrid"}), "not-ec2"),
         (machine(labels={"eks.amazonaws.com/compute-type": "fargate"}), "not-ec2"),
         (Machine("uid-1", machine(instance_id=None).node), "unidentified"),
     ],
 )
-def test_some_nodes_are_never_removable(spared, ground):
+def test_some_nodes_are_never_removable(spared, reason):
     assert first_overdue((0, spared)) is None
-    assert grounds(watch((0, spared), until=0), policy(), at(0)) == {ground}
+    assert spare_reasons(watch((0, spared), until=0), policy(), at(0)) == {reason}
 
 
 def test_the_alarm_watches_only_removable_nodes():

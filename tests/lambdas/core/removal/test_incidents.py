@@ -101,8 +101,8 @@ def test_a_claim_that_crashes_early_does_not_skip_the_first_round():
 
 
 def test_a_holder_is_spent_after_a_day_or_too_many_steps():
-    assert [incidents.is_spent(OPEN, at(44 + minute)) for minute in (1439, 1440)] == [False, True]
-    assert [incidents.is_spent(changed(OPEN, steps=steps), at(45)) for steps in (499, 500)] == [False, True]
+    assert [incidents.should_hand_over(OPEN, at(44 + minute)) for minute in (1439, 1440)] == [False, True]
+    assert [incidents.should_hand_over(changed(OPEN, steps=steps), at(45)) for steps in (499, 500)] == [False, True]
 
 
 def test_a_crash_after_the_round_has_written_its_mail_moves_on_even_if_our_clock_is_behind():

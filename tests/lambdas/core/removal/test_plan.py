@@ -1,10 +1,10 @@
 import pytest
 
-from gpu_backstop.core.fleet.model import Machine, State
+from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.mass_failures import Blackout, blackouts
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import is_due, newly_ended, plan_round
-from gpu_backstop.core.removal.steps import Rung
+from gpu_backstop.core.removal.steps import RemovalAction
 from tests.lambdas.core.builders import (
     at,
     changed,
@@ -16,7 +16,7 @@ from tests.lambdas.core.builders import (
     minutes,
     policy,
     removal,
-    survey,
+    scan,
     watch,
 )
 
@@ -25,7 +25,7 @@ WELL = [machine(number, "True") for number in range(100, 120)]
 
 def plan(machines, now, opened=45, removals=(), ec2_error=None, **settings):
     rules = policy(**settings)
-    snapshot, records = survey(machines, now, rules, ec2_error=ec2_error)
+    snapshot, records = scan(machines, now, rules, ec2_error=ec2_error)
     incident = Incident(opened_at=at(opened), due_at=at(now))
     made = plan_round(snapshot, records, {r.identity.key: r for r in removals}, incident, rules, at(now))
     return [r.identity.name for r in made.due], [r.identity.name for r in made.too_young], made.clean
@@ -67,43 +67,43 @@ def test_a_round_that_cannot_ask_ec2_is_not_clean():
 
 
 def test_a_removal_that_was_begun_is_finished_though_the_node_is_young():
-    ours = [removal(Rung.DELETE_CLAIM, 100)]
+    ours = [removal(RemovalAction.DELETE_CLAIM, 100)]
     assert plan([machine(1, since=95), *WELL], 115, removals=ours)[0] == ["gpu-1"]
 
 
 def test_a_node_that_recovered_and_failed_again_starts_anew():
-    ours = [removal(Rung.DELETE_CLAIM)]
+    ours = [removal(RemovalAction.DELETE_CLAIM)]
     assert plan([machine(1, since=58), *WELL], 60, removals=ours) == ([], ["gpu-1"], False)
 
 
 @pytest.mark.parametrize("now_seen", [machine(1, "True"), machine(1, annotations={"gpu-backstop/hold-until": "x"})])
 def test_a_removed_node_that_is_healthy_again_or_held_ends_the_incident(now_seen):
-    assert plan([now_seen], 60, removals=[removal(Rung.DELETE_CLAIM)]) == ([], [], True)
+    assert plan([now_seen], 60, removals=[removal(RemovalAction.DELETE_CLAIM)]) == ([], [], True)
 
 
 def test_a_removed_ready_node_that_lost_its_node_object_is_still_removed():
     drained = Machine(instance_id(1), instance=instance(hostname="gpu-1"))
-    assert plan([drained], 60, removals=[removal(Rung.DELETE_CLAIM)])[0] == ["gpu-1"]
+    assert plan([drained], 60, removals=[removal(RemovalAction.DELETE_CLAIM)])[0] == ["gpu-1"]
     assert plan([drained], 60) == ([], [], True)
 
 
 def test_a_round_that_is_run_again_does_not_close_before_it_has_mailed_what_it_did():
-    assert plan(WELL, 45, removals=[removal(Rung.TERMINATE, 45)]) == ([], [], False)
+    assert plan(WELL, 45, removals=[removal(RemovalAction.TERMINATE, 45)]) == ([], [], False)
 
 
 @pytest.mark.parametrize(
     ("now_seen", "ended"),
     [
-        (instance(state=State.SHUTTING_DOWN, stopped=at(46)), [at(46)]),
-        (instance(state=State.GONE), [at(60)]),
-        (instance(state=State.STOPPED), [at(60)]),
+        (instance(state=InstanceState.SHUTTING_DOWN, stopped=at(46)), [at(46)]),
+        (instance(state=InstanceState.GONE), [at(60)]),
+        (instance(state=InstanceState.STOPPED), [at(60)]),
         (instance(), []),
         (None, []),
     ],
 )
 def test_only_ec2_can_say_that_a_removal_has_ended(now_seen, ended):
-    snapshot, _ = survey([Machine(instance_id(1), instance=now_seen)], 60)
-    noted = newly_ended({instance_id(1): removal(Rung.TERMINATE)}, snapshot, at(60))
+    snapshot, _ = scan([Machine(instance_id(1), instance=now_seen)], 60)
+    noted = newly_ended({instance_id(1): removal(RemovalAction.TERMINATE)}, snapshot, at(60))
     assert [found.ended for found in noted.values()] == ended
 
 
@@ -112,7 +112,7 @@ def silent(count, first=1, **fields):
 
 
 def dark(machines):
-    return blackouts(survey(machines, 10)[0])
+    return blackouts(scan(machines, 10)[0])
 
 
 def test_a_blackout_takes_80_percent_and_five_nodes():
@@ -137,13 +137,13 @@ def test_cpu_nodes_count():
 
 
 def test_nodes_whose_instances_are_off_do_not():
-    off = [changed(machine(number), instance=instance(number, State.STOPPED)) for number in (7, 8, 9)]
+    off = [changed(machine(number), instance=instance(number, InstanceState.STOPPED)) for number in (7, 8, 9)]
     assert dark(silent(4) + off) == []
     assert dark(silent(5) + off) == [Blackout("the cluster", 5, 5)]
 
 
 def test_a_stopped_instance_with_no_node_changes_no_count():
-    assert dark([*silent(5), Machine(instance_id(9), instance=instance(9, State.STOPPED))]) == [
+    assert dark([*silent(5), Machine(instance_id(9), instance=instance(9, InstanceState.STOPPED))]) == [
         Blackout("the cluster", 5, 5)
     ]
 
@@ -154,7 +154,9 @@ def test_just_under_80_percent_is_no_blackout():
 
 def test_a_hold_stops_the_removal_of_a_node_that_lost_its_node_object():
     tags = {"kubernetes.io/cluster/prod": "owned", "gpu-backstop/hold-until": "x"}
-    assert plan([Machine(instance_id(1), instance=instance(tags=tags))], 60, removals=[removal(Rung.DELETE_CLAIM)]) == (
+    assert plan(
+        [Machine(instance_id(1), instance=instance(tags=tags))], 60, removals=[removal(RemovalAction.DELETE_CLAIM)]
+    ) == (
         [],
         [],
         True,
@@ -162,19 +164,21 @@ def test_a_hold_stops_the_removal_of_a_node_that_lost_its_node_object():
 
 
 def test_taking_a_finding_out_of_remove_stops_a_removal_that_was_begun():
-    assert plan([degraded(1)], 60, removals=[removal(Rung.CORDON)]) == ([], [], True)
+    assert plan([degraded(1)], 60, removals=[removal(RemovalAction.CORDON)]) == ([], [], True)
 
 
 def test_a_recovering_node_is_never_due():
     recovering = watch((0, machine()), (50, machine(ready="True")), until=50)
-    assert not is_due(recovering, removal(Rung.DELETE_CLAIM), minutes(0), policy(), at(50))
-    assert not removal(Rung.DELETE_CLAIM).continues(recovering)
+    assert not is_due(recovering, removal(RemovalAction.DELETE_CLAIM), minutes(0), policy(), at(50))
+    assert not removal(RemovalAction.DELETE_CLAIM).continues(recovering)
 
 
 def test_the_time_at_which_a_removal_ended_is_kept():
-    ended = {instance_id(1): changed(removal(Rung.TERMINATE), ended=at(46))}
+    ended = {instance_id(1): changed(removal(RemovalAction.TERMINATE), ended=at(46))}
     assert (
-        newly_ended(ended, survey([Machine(instance_id(1), instance=instance(state=State.GONE))], 200)[0], at(200))
+        newly_ended(
+            ended, scan([Machine(instance_id(1), instance=instance(state=InstanceState.GONE))], 200)[0], at(200)
+        )
         == {}
     )
-    assert newly_ended({instance_id(1): removal(Rung.TERMINATE)}, survey([], 60)[0], at(60)) == {}
+    assert newly_ended({instance_id(1): removal(RemovalAction.TERMINATE)}, scan([], 60)[0], at(60)) == {}
