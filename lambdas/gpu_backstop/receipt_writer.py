@@ -29,7 +29,7 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True, slots=True)
 class ReceiptDecision:
-    action: str  # a rung, or "quarantine"
+    action: str  # a `RemovalAction`, or "quarantine"
     reason: str
     at: datetime  # the same on a retry, so that it overwrites its receipt
     incident: str | None = None

@@ -63,7 +63,7 @@ def _claim_names(keys: Iterable[str], listing: NodeListing, instances: Iterable[
 def _find_unjoined(
     backstop: Backstop, state: LedgerState, listing: NodeListing, known: Container[str], now: datetime
 ) -> list[Instance]:
-    """An instance lacks a Node because it is new or because a Node left. While none leaves, the new ones are enough."""
+    """List all instances only if the set of Nodes changed; otherwise only recent launches can lack a Node."""
 
     def is_stray(instance_id: str) -> bool:
         return instance_id not in listing.joined and instance_id not in known

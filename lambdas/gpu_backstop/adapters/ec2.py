@@ -12,7 +12,8 @@ from gpu_backstop.core.fleet.ownership import carries_any, member_tags
 from gpu_backstop.core.times import parse_time
 
 MAX_FILTER_VALUES = 200
-# `launch-time` takes wildcards but no range, so "recently" is this ten minutes of the clock and the ten before.
+# `launch-time` takes wildcards but no range, so we match the current and the previous 10-minute prefix,
+# such as `02:1*` and `02:0*`.
 RECENTLY = timedelta(minutes=10)
 _PAGE = {"PageSize": 1000}
 _STATES = {

@@ -20,8 +20,8 @@ class ProbeState:
     last_run: datetime | None = None
     last_seen: datetime | None = None  # the last run that could read the cluster
     in_scope: int = 0
-    swept: int | None = None  # the census's fingerprint when EC2 was last searched for instances with no Node
-    told: NoticeHistory = field(default_factory=NoticeHistory)
+    swept: int | None = None  # `NodeCounts.fingerprint` when all instances were last checked for a missing Node
+    told: NoticeHistory = field(default_factory=NoticeHistory)  # which notices have been sent
     cluster: Outage = field(default_factory=Outage)
     ec2: Outage = field(default_factory=Outage)
 

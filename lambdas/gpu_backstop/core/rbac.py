@@ -1,4 +1,7 @@
-"""What each function may do in the cluster. The manifest, the self-check and the docs all come from this table."""
+"""What each function may do in the cluster. The manifest and the self-check come from this table.
+
+A test compares it with docs/security.md, which gives the reason for each right.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -58,7 +58,7 @@ class Probe:
         self._keep_execution_running(state.incident, overdue)
         if scan:
             self._refresh_prices(scan)
-        if self._can_mail:  # otherwise the heartbeat's alarm has to speak for us
+        if self._can_mail:  # send no heartbeat if SNS failed, so that the probe-dead alarm mails instead
             self._emit(Metric.HEARTBEAT, 1)
 
     def _look(self, state: LedgerState) -> tuple[Scan | None, ProbeState]:

@@ -1,4 +1,4 @@
-"""The only code that removes anything. Each rung acts on objects exactly as they were just read, or not at all."""
+"""The only code that removes anything. Each action works on objects exactly as they were just read, or not at all."""
 
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from gpu_backstop.core.times import write_time
 
 
 def perform(backstop: Backstop, rung: RemovalAction, machine: Machine, name: str, drain_until: datetime) -> None:
-    """Raises Conflict if the machine has changed since it was read. Taking a rung twice does no more than once."""
+    """Raises Conflict if the machine has changed since it was read. Every action is harmless to repeat."""
     if rung is RemovalAction.TERMINATE:
         _require_same_node(backstop, machine, name)
         backstop.instances.terminate(machine.key)
@@ -65,8 +65,10 @@ def _bears(claim: NodeClaim, timestamp: str) -> bool:
 
 def _require_same_node(backstop: Backstop, machine: Machine, name: str) -> None:
     """It is the Node that recovers, and neither EC2 nor a NodeClaim can be given a precondition on it."""
-    node, read = backstop.cluster.node(name), machine.node
-    if node and node.key != machine.key and read is None:
-        return
-    if (node and (node.uid, node.version)) != (read and (read.uid, read.version)):
+    current, read = backstop.cluster.node(name), machine.node
+    if read is None:  # it had no Node: one may have its name now, if that is another instance's
+        is_unchanged = current is None or current.key != machine.key
+    else:
+        is_unchanged = current is not None and (current.uid, current.version) == (read.uid, read.version)
+    if not is_unchanged:
         raise Conflict(ReadFailureCause.API_ERROR, "the Node changed after it was read")

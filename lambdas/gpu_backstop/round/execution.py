@@ -1,4 +1,4 @@
-"""An execution's hold on the incident, and the answers that steer the state machine."""
+"""An execution's lock on the incident, and the replies that steer the state machine."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from gpu_backstop.core.removal.incidents import Incident, Phase
 StateMachineReply = dict[str, object]
 
 END: StateMachineReply = {"next": "end"}
-_BETWEEN_SLICES = timedelta(seconds=5)
+_BACKLOG_PAUSE = timedelta(seconds=5)
 
 
 def mail_reply(mail: Mail) -> StateMachineReply:
@@ -42,7 +42,7 @@ class IncidentLock:
         if incidents.should_hand_over(incident, now):
             self.change(incidents.release)  # the probe starts the successor
             return END
-        due = now + _BETWEEN_SLICES if incident.phase is Phase.SLICING else incident.due_at or now
+        due = now + _BACKLOG_PAUSE if incident.phase is Phase.BACKLOG else incident.due_at or now
         return {"next": "round", "wait_seconds": ceil((max(due, not_before or now) - now).total_seconds())}
 
     def claim(self) -> StateMachineReply:

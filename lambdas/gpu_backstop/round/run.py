@@ -24,7 +24,7 @@ from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, m
 from gpu_backstop.round.remover import Remover
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
 
-# How long a slice goes on starting removals. The first is short because the mail waits for it.
+# How long one invocation goes on starting removals. The first is short because the mail waits for it.
 BEFORE_MAIL = timedelta(seconds=20)
 AFTER_MAIL = timedelta(seconds=120)
 _READ_FOR = timedelta(minutes=2)
@@ -56,9 +56,9 @@ def _read_again(backstop: Backstop, lock: IncidentLock, incident: Incident) -> S
     now = backstop.now()
     began = max(incident.due_at or now, incident.claimed_at or now)
     again = now + _READ_AGAIN_AFTER
-    if incident.phase is Phase.SLICING or again >= began + min(_READ_FOR, backstop.policy.repeat_every):
+    if incident.phase is Phase.BACKLOG or again >= began + min(_READ_FOR, backstop.policy.repeat_every):
         return None
-    return lock.next_state(lock.change(lambda unchanged: unchanged), again)  # it counts as a step
+    return lock.next_state(lock.change(lambda unchanged: unchanged), again)  # `change` counts the step
 
 
 def _noting_stops(backstop: Backstop, scan: Scan) -> Scan:
@@ -70,7 +70,7 @@ def _noting_stops(backstop: Backstop, scan: Scan) -> Scan:
 
 def _run_with_scan(backstop: Backstop, lock: IncidentLock, scan: Scan, incident: Incident) -> StateMachineReply:
     policy = backstop.policy
-    mailed = incident.phase is Phase.SLICING
+    mailed = incident.phase is Phase.BACKLOG
     plan = plan_round(scan.snapshot, scan.records, scan.state.removals, incident, policy, scan.at)
     backlog = set(incident.backlog)
     due = backstop.price_book(scan.state).dearest_first(r for r in plan.due if not mailed or r.key in backlog)
@@ -84,7 +84,7 @@ def _run_with_scan(backstop: Backstop, lock: IncidentLock, scan: Scan, incident:
     unfinished = (BlockedBy.QUEUED,) if mailed else (BlockedBy.QUEUED, BlockedBy.FAILED)
     queued = [record.key for record in due if outcomes[record.key].step.halt in unfinished]
     if mailed:
-        return lock.next_state(lock.change(lambda i: incidents.sliced(i, queued, policy, backstop.now())))
+        return lock.next_state(lock.change(lambda i: incidents.after_batch(i, queued, policy, backstop.now())))
 
     context = mail_context(backstop, scan, brakes.breaker)
     if plan.clean:
@@ -100,8 +100,8 @@ def _blind_round(
 ) -> StateMachineReply:
     """A round that cannot see is never clean."""
     incident, policy, now = state.incident, backstop.policy, backstop.now()
-    if incident.phase is Phase.SLICING:
-        incident = lock.change(lambda i: incidents.sliced(i, i.backlog, policy, now))
+    if incident.phase is Phase.BACKLOG:
+        incident = lock.change(lambda i: incidents.after_batch(i, i.backlog, policy, now))
         return lock.next_state(incident, now + _READ_AGAIN_AFTER)
     if incident.opened_at is None and not incidents.first_due(
         state.records.values(), state.probe.last_seen, policy, now

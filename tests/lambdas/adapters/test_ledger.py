@@ -81,7 +81,7 @@ BOOKS = LedgerState(
         steps=3,
         opened_at=at(45),
         due_at=at(60),
-        phase=Phase.SLICING,
+        phase=Phase.BACKLOG,
         mails=1,
         backlog=("i-2",),
     ),

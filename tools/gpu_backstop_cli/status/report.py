@@ -110,7 +110,7 @@ class Status:
         return self._outlook.say_fate(record)
 
     def _wasted(self) -> Bill:
-        """An instance that left since the last round has no stop time yet. It is counted up to its last rung."""
+        """An instance that left since the last round has no stop time yet. It is counted up to our last step."""
         failed = {record.key for record in self._outlook.failed}
         gone = (r for key, r in self._state.removals.items() if r.ended or key not in self._state.records)
         return self._outlook.prices.bill(

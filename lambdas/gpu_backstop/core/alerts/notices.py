@@ -21,7 +21,7 @@ class NoticeHistory:
     installed: bool = False
     last_digest: datetime | None = None
     blackout_since: datetime | None = None
-    topics: frozenset[str] = frozenset()  # the storms and the breaker's trip, for as long as they last
+    topics: frozenset[str] = frozenset()  # the blackout, churn and breaker trip that were mailed, while they last
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from enum import StrEnum
 from gpu_backstop.core.policy import Policy
 
 BLIND_AFTER = timedelta(minutes=10)
-_BETWEEN_PAIRS = timedelta(hours=1)
+_BETWEEN_OUTAGE_MAILS = timedelta(hours=1)  # so that a connection which comes and goes does not flood people
 
 
 class ReadFailureCause(StrEnum):
@@ -33,7 +33,7 @@ class Outage:
     since: datetime | None = None
     blindness: ReadFailure | None = None
     told_at: datetime | None = None  # the latest mail about this outage
-    last_pair: datetime | None = None  # the first mail about this or an earlier one
+    last_pair: datetime | None = None  # when the first mail about this or the previous outage was sent
 
 
 def track(outage: Outage, blindness: ReadFailure | None, policy: Policy, now: datetime) -> tuple[Outage, bool]:
@@ -44,7 +44,7 @@ def track(outage: Outage, blindness: ReadFailure | None, policy: Policy, now: da
     outage = replace(outage, since=since, blindness=blindness)
     if outage.told_at:
         return (replace(outage, told_at=now), True) if now - outage.told_at >= policy.remind_every else (outage, False)
-    rested = outage.last_pair is None or now - outage.last_pair >= _BETWEEN_PAIRS
+    rested = outage.last_pair is None or now - outage.last_pair >= _BETWEEN_OUTAGE_MAILS
     if rested and now - since >= BLIND_AFTER:
         return replace(outage, told_at=now, last_pair=now), True
     return outage, False

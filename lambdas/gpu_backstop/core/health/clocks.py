@@ -29,9 +29,9 @@ class Clock:
 
     since: datetime  # when the present spell began, be it failed or well
     failing: bool = True
-    banked: timedelta = timedelta()  # from earlier failed spells
-    noticed: bool = False
-    warned: bool = False
+    banked: timedelta = timedelta()  # failed time from earlier spells
+    noticed: bool = False  # a notice has said that it is not being removed
+    warned: bool = False  # a notice has given its `warn_after` heads-up
 
     def unbroken(self, now: datetime) -> timedelta:
         return max(now - self.since, timedelta()) if self.failing else timedelta()

@@ -53,7 +53,7 @@ class MachineRecord:
     stopped: bool = False
     quarantined: bool = False
     rebooting_since: datetime | None = None
-    never_well: bool = False  # it has not yet been healthy for `recovery`
+    never_well: bool = False  # since its launch, it has never been healthy for `recovery`
     lost: bool = False  # it went while failed and never well; remembered only to count churn
 
     @property

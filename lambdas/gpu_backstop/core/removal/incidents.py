@@ -20,7 +20,7 @@ _PROBE_PERIOD = timedelta(minutes=1)
 class Phase(StrEnum):
     WAITING = "waiting"  # for the round at `due_at`
     MAILING = "mailing"
-    SLICING = "slicing"  # mailed, and working through the backlog
+    BACKLOG = "slicing"  # mailed, and working through the nodes that the round had no time for
     CLOSING = "closing"
 
 
@@ -29,7 +29,7 @@ class Incident:
     holder: str | None = None  # an execution's ARN
     claimed_at: datetime | None = None
     steps: int = 0  # by this holder
-    opened_at: datetime | None = None  # the first round's mark; None until a round has found something overdue
+    opened_at: datetime | None = None  # when the first round was due; None until a round has found something overdue
     due_at: datetime | None = None
     phase: Phase = Phase.WAITING
     mails: int = 0
@@ -61,12 +61,12 @@ def claim(incident: Incident, execution: str, due: datetime | None, now: datetim
     if incident.opened_at is None:
         return Incident(holder=execution, claimed_at=now, due_at=due) if due else incident
     # Whether the last holder's mail went out is unknown, so its round is run again.
-    phase = Phase.SLICING if incident.phase is Phase.SLICING else Phase.WAITING
+    phase = Phase.BACKLOG if incident.phase is Phase.BACKLOG else Phase.WAITING
     return replace(incident, holder=execution, claimed_at=now, steps=0, phase=phase)
 
 
 def catch_up(incident: Incident, policy: Policy, now: datetime) -> Incident:
-    """A machine climbs one rung a round, so a round that is run again and again must not outstay its mark."""
+    """After repeated crashes, skip to the latest scheduled round, so that each node can take its next step."""
     latest = incident.next_round_at(policy, now) - policy.repeat_every
     if incident.opened_at is None or incident.due_at is None or incident.due_at >= latest:
         return incident
@@ -89,18 +89,18 @@ def mailed(incident: Incident, policy: Policy, now: datetime) -> Incident:
     if incident.phase is Phase.CLOSING:
         return Incident()
     if incident.phase is Phase.MAILING:
-        return sliced(replace(incident, mails=incident.mails + 1), incident.backlog, policy, now)
+        return after_batch(replace(incident, mails=incident.mails + 1), incident.backlog, policy, now)
     return incident
 
 
-def sliced(incident: Incident, backlog: Iterable[str], policy: Policy, now: datetime) -> Incident:
+def after_batch(incident: Incident, backlog: Iterable[str], policy: Policy, now: datetime) -> Incident:
     """Go on with the backlog until it is empty or the next round is due."""
     backlog = tuple(backlog)
     following = incident.next_round_at(policy, incident.due_at or now)
     if backlog and now < following:
-        return replace(incident, phase=Phase.SLICING, backlog=backlog)
-    # A round that began late does not make up for the marks that it missed; one that only ran long skips none.
-    overran = incident.phase is Phase.SLICING and now >= following
+        return replace(incident, phase=Phase.BACKLOG, backlog=backlog)
+    # Rounds that were missed before this one began are skipped. One that fell due while it worked runs at once.
+    overran = incident.phase is Phase.BACKLOG and now >= following
     due_at = following if overran else incident.next_round_at(policy, max(now, incident.due_at or now))
     return replace(incident, phase=Phase.WAITING, backlog=(), due_at=due_at)
 
@@ -109,10 +109,10 @@ def crashed(incident: Incident, policy: Policy, now: datetime) -> Incident:
     """The fallback mail has gone out, so there is an incident now, and it is owed a closing mail."""
     if incident.phase is Phase.WAITING and incident.due_at and incident.due_at > now:
         return open_(incident)  # the round that is due was not the step that crashed
-    return sliced(replace(open_(incident), mails=incident.mails + 1), (), policy, now)
+    return after_batch(replace(open_(incident), mails=incident.mails + 1), (), policy, now)
 
 
 def should_hand_over(incident: Incident, now: datetime) -> bool:
-    """The holder should make way for a successor."""
+    """Whether the execution should end and let a new one go on, before it nears Step Functions' limits."""
     aged = incident.claimed_at is not None and now - incident.claimed_at >= HAND_OVER_AFTER
     return aged or incident.steps >= MAX_STEPS

@@ -12,7 +12,7 @@ from gpu_backstop.core.removal.eligibility import SpareReason, is_overdue, is_re
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.steps import Removal
 
-# In an incident this old a new failure is no longer part of the storm that opened it.
+# In an incident this old a new failure is unlikely to share a cause with the one that opened it.
 _OLD_INCIDENT = timedelta(hours=1)
 
 

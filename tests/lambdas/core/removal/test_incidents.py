@@ -8,7 +8,7 @@ RULES = policy()
 CLAIMED = Incident(holder="a", claimed_at=at(44), due_at=at(45))
 OPEN = changed(CLAIMED, opened_at=at(45))
 MAILING = changed(OPEN, phase=Phase.MAILING)
-SLICING = changed(OPEN, phase=Phase.SLICING, backlog=("i-1",), mails=1)
+BACKLOG = changed(OPEN, phase=Phase.BACKLOG, backlog=("i-1",), mails=1)
 
 
 def waiting(minute, mails=1):
@@ -39,7 +39,7 @@ def test_the_first_claim_wins():
 @pytest.mark.parametrize("phase", Phase)
 def test_a_successor_keeps_the_marks_and_runs_again_a_round_whose_mail_is_in_doubt(phase):
     lost = incidents.release(changed(waiting(60), phase=phase, steps=9))
-    resumed = Phase.SLICING if phase is Phase.SLICING else Phase.WAITING
+    resumed = Phase.BACKLOG if phase is Phase.BACKLOG else Phase.WAITING
     assert incidents.claim(lost, "b", None, at(55)) == changed(
         waiting(60), holder="b", claimed_at=at(55), phase=resumed
     )
@@ -50,8 +50,8 @@ def test_a_claim_that_opened_nothing_leaves_nothing():
 
 
 def test_a_successor_that_comes_late_serves_the_latest_mark():
-    assert incidents.catch_up(SLICING, RULES, at(59)) == SLICING
-    assert incidents.catch_up(SLICING, RULES, at(80)) == waiting(75)
+    assert incidents.catch_up(BACKLOG, RULES, at(59)) == BACKLOG
+    assert incidents.catch_up(BACKLOG, RULES, at(80)) == waiting(75)
     assert incidents.catch_up(CLAIMED, RULES, at(80)) == CLAIMED
 
 
@@ -78,11 +78,11 @@ def test_the_incident_closes_only_after_its_last_mail():
 
 
 def test_a_backlog_is_worked_off_until_the_next_round_is_due():
-    assert incidents.mailed(changed(MAILING, backlog=("i-1",)), RULES, at(46)) == SLICING
-    assert incidents.sliced(SLICING, ["i-1"], RULES, at(59)) == SLICING
-    assert incidents.sliced(SLICING, [], RULES, at(50)) == waiting(60)
-    assert incidents.sliced(SLICING, ["i-1"], RULES, at(60)) == waiting(60)
-    assert incidents.sliced(changed(SLICING, due_at=at(60)), ["i-1"], RULES, at(76)) == waiting(75)
+    assert incidents.mailed(changed(MAILING, backlog=("i-1",)), RULES, at(46)) == BACKLOG
+    assert incidents.after_batch(BACKLOG, ["i-1"], RULES, at(59)) == BACKLOG
+    assert incidents.after_batch(BACKLOG, [], RULES, at(50)) == waiting(60)
+    assert incidents.after_batch(BACKLOG, ["i-1"], RULES, at(60)) == waiting(60)
+    assert incidents.after_batch(changed(BACKLOG, due_at=at(60)), ["i-1"], RULES, at(76)) == waiting(75)
 
 
 def test_a_backlog_fits_its_item():
