@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
 from gpu_backstop.core.durations import write_duration
@@ -21,6 +21,7 @@ from gpu_backstop_cli.connect.deployment import Deployment
 _POLL_SECONDS = 2
 _RECENT_EXECUTIONS = 20
 _Value = TypeVar("_Value")
+_AlarmState = Literal["OK", "ALARM", "INSUFFICIENT_DATA"]
 _ALARM, _RULE, _ROUND, _TOPIC = "Alarm", "Rule and state machine", "Round function", "Topic"
 
 
@@ -54,11 +55,11 @@ class FireDrill:
     def _alarm(self) -> Mapping[str, Any] | None:
         return next(iter(self._cloudwatch.describe_alarms(AlarmNames=[self._resources.alarm])["MetricAlarms"]), None)
 
-    def _set_alarm(self, state: str, reason: str) -> None:
+    def _set_alarm(self, state: _AlarmState, reason: str) -> None:
         self._cloudwatch.set_alarm_state(AlarmName=self._resources.alarm, StateValue=state, StateReason=reason)
 
     @contextmanager
-    def _alarm_raised(self, before: str) -> Iterator[None]:
+    def _alarm_raised(self, before: _AlarmState) -> Iterator[None]:
         """An alarm sends its event only on a change, so one that is in ALARM is lowered first."""
         try:
             if before == "ALARM":

@@ -1,12 +1,27 @@
 """boto3 clients whose time-outs fit inside a Lambda's, and their errors in one line."""
 
+from __future__ import annotations
+
 from enum import Enum
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+
+if TYPE_CHECKING:
+    from mypy_boto3_cloudwatch import CloudWatchClient
+    from mypy_boto3_dynamodb import DynamoDBClient
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_eks import EKSClient
+    from mypy_boto3_events import EventBridgeClient
+    from mypy_boto3_pricing import PricingClient
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_sns import SNSClient
+    from mypy_boto3_ssm import SSMClient
+    from mypy_boto3_stepfunctions import SFNClient
+    from mypy_boto3_sts import STSClient
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 _THROTTLED = frozenset({"RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"})
@@ -27,6 +42,32 @@ class Aws:
         self._clients: dict[tuple[str, Timeouts, str | None], Any] = {}
         self._lock = Lock()  # clients can be shared between threads; the session that makes them cannot
 
+    @overload
+    def client(
+        self, service: Literal["cloudwatch"], patience: Timeouts = ..., region: str = ...
+    ) -> CloudWatchClient: ...
+    @overload
+    def client(self, service: Literal["dynamodb"], patience: Timeouts = ..., region: str = ...) -> DynamoDBClient: ...
+    @overload
+    def client(self, service: Literal["ec2"], patience: Timeouts = ..., region: str = ...) -> EC2Client: ...
+    @overload
+    def client(self, service: Literal["eks"], patience: Timeouts = ..., region: str = ...) -> EKSClient: ...
+    @overload
+    def client(self, service: Literal["events"], patience: Timeouts = ..., region: str = ...) -> EventBridgeClient: ...
+    @overload
+    def client(self, service: Literal["pricing"], patience: Timeouts = ..., region: str = ...) -> PricingClient: ...
+    @overload
+    def client(self, service: Literal["s3"], patience: Timeouts = ..., region: str = ...) -> S3Client: ...
+    @overload
+    def client(self, service: Literal["sns"], patience: Timeouts = ..., region: str = ...) -> SNSClient: ...
+    @overload
+    def client(self, service: Literal["ssm"], patience: Timeouts = ..., region: str = ...) -> SSMClient: ...
+    @overload
+    def client(self, service: Literal["stepfunctions"], patience: Timeouts = ..., region: str = ...) -> SFNClient: ...
+    @overload
+    def client(self, service: Literal["sts"], patience: Timeouts = ..., region: str = ...) -> STSClient: ...
+    @overload
+    def client(self, service: Literal["lambda"]) -> Any: ...  # its stubs are not installed
     def client(self, service: str, patience: Timeouts = Timeouts.NORMAL, region: str | None = None) -> Any:
         with self._lock:
             if (key := (service, patience, region)) not in self._clients:

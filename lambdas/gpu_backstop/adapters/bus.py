@@ -13,9 +13,10 @@ class Bus:
 
     def put(self, detail: Mapping[str, object]) -> str | None:
         """Returns what went wrong, if anything did: the mail must not wait on this."""
-        entry = {"Source": EVENT_SOURCE, "DetailType": EVENT_DETAIL_TYPE, "Detail": json.dumps(detail)}
         try:
-            answer = self._aws.client("events", Timeouts.BRIEF).put_events(Entries=[entry])
+            answer = self._aws.client("events", Timeouts.BRIEF).put_events(
+                Entries=[{"Source": EVENT_SOURCE, "DetailType": EVENT_DETAIL_TYPE, "Detail": json.dumps(detail)}]
+            )
         except AWS_ERRORS as error:
             return error_message(error)
         return str(answer["Entries"][0].get("ErrorCode")) if answer.get("FailedEntryCount") else None

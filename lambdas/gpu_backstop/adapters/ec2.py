@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, is_throttle
 from gpu_backstop.core.fleet.model import Instance, InstanceState
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags
 from gpu_backstop.core.times import parse_time
 
+if TYPE_CHECKING:
+    from mypy_boto3_ec2.type_defs import DescribeInstancesResultTypeDef, FilterTypeDef, PaginatorConfigTypeDef
+
 MAX_FILTER_VALUES = 200
 # `launch-time` takes wildcards but no range, so we match the current and the previous 10-minute prefix,
 # such as `02:1*` and `02:0*`.
 RECENTLY = timedelta(minutes=10)
-_PAGE = {"PageSize": 1000}
+_PAGE: "PaginatorConfigTypeDef" = {"PageSize": 1000}
 _STATES = {
     "stopping": InstanceState.STOPPED,
     "stopped": InstanceState.STOPPED,
@@ -44,8 +47,6 @@ def _translated() -> Iterator[None]:
     except AWS_ERRORS as error:
         if is_throttle(error):
             raise Throttled(error_message(error)) from error
-        if error_code(error) == "OperationNotPermitted" and "disableApiTermination" in str(error):
-            raise Protected(error_message(error)) from error
         raise Ec2Error(error_message(error)) from error
 
 
@@ -73,7 +74,7 @@ class Instances:
             except AWS_ERRORS as error:
                 if error_code(error) != "InvalidInstanceID.NotFound":
                     raise
-                page = {"Reservations": []}
+                return Instance(instance_id, InstanceState.GONE)
         return next(_instances(page), Instance(instance_id, InstanceState.GONE))
 
     def launched_recently(self, now: datetime) -> list[Instance]:
@@ -107,12 +108,12 @@ class Instances:
 
     def terminate(self, instance_id: str) -> None:
         """One a call, so one refusal stops no other. Never through Auto Scaling, which ignores protection."""
-        with _translated():
+        with self._terminating(instance_id):
             self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id])
 
     def try_terminate(self, instance_id: str) -> None:
         """Raise if IAM would refuse to terminate this instance."""
-        with _translated():
+        with self._terminating(instance_id):
             try:
                 self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id], DryRun=True)
             except AWS_ERRORS as error:
@@ -136,7 +137,7 @@ class Instances:
         if not statuses:
             raise Ec2Error("EC2 has no status for it")
         wanted = ("InstanceState", "InstanceStatus", "SystemStatus", "AttachedEbsStatus", "Events")
-        return {key: statuses[0][key] for key in wanted if key in statuses[0]}
+        return {key: value for key, value in statuses[0].items() if key in wanted}
 
     def console_log(self, instance_id: str) -> str:
         ec2 = self._aws.client("ec2", Timeouts.BRIEF)
@@ -151,20 +152,34 @@ class Instances:
             raise Ec2Error("EC2 has no console output for it")
         return str(answer["Output"])
 
+    @contextmanager
+    def _terminating(self, instance_id: str) -> Iterator[None]:
+        """EC2 has one code for protection and for rarer refusals, so it means protection unless that is seen off."""
+        with _translated():
+            try:
+                yield
+            except AWS_ERRORS as error:
+                if error_code(error) != "OperationNotPermitted":
+                    raise
+                with suppress(Ec2Error):
+                    if not self.is_protected(instance_id):
+                        raise
+                raise Protected(error_message(error)) from error
+
     def _describe(self, filters: Mapping[str, list[str]]) -> list[Instance]:
         with _translated():
-            pages = self._aws.client("ec2").get_paginator("describe_instances")
-            request = {"Filters": _filters(filters), "IncludeManagedResources": True, "PaginationConfig": _PAGE}
-            return [instance for page in pages.paginate(**request) for instance in _instances(page)]
+            paginator = self._aws.client("ec2").get_paginator("describe_instances")
+            pages = paginator.paginate(Filters=_filters(filters), IncludeManagedResources=True, PaginationConfig=_PAGE)
+            return [instance for page in pages for instance in _instances(page)]
 
 
-def _filters(filters: Mapping[str, list[str]]) -> list[dict[str, object]]:
+def _filters(filters: Mapping[str, list[str]]) -> list["FilterTypeDef"]:
     return [{"Name": name, "Values": values} for name, values in filters.items()]
 
 
-def _instances(page: Mapping[str, Any]) -> Iterator[Instance]:
+def _instances(page: "DescribeInstancesResultTypeDef") -> Iterator[Instance]:
     for described in (instance for reservation in page["Reservations"] for instance in reservation["Instances"]):
-        state = _STATES.get(described["InstanceState"]["Name"], InstanceState.RUNNING)
+        state = _STATES.get(described["State"]["Name"], InstanceState.RUNNING)
         transition = _TRANSITION_TIME.search(described.get("StateTransitionReason") or "")
         lifecycle = described.get("InstanceLifecycle")
         yield Instance(

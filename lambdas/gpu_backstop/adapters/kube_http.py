@@ -81,6 +81,19 @@ class _Page(msgspec.Struct):
     metadata: _Cursor = msgspec.field(default_factory=_Cursor)
 
 
+class _Cause(msgspec.Struct):
+    field: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: tuple[_Cause, ...] = ()
+
+
+class _Status(msgspec.Struct):
+    message: str
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
 @dataclass(frozen=True)
 class Connection:
     client: ApiClient
@@ -166,18 +179,25 @@ class Kube:
 
 def _unreachable(error: Exception) -> ClusterError:
     reason = getattr(error, "reason", None) or error
-    untrusted = "CERTIFICATE_VERIFY_FAILED" in str(reason)
     # urllib3 opens its messages with the connection's repr, which differs every time.
     detail = str(reason).rpartition(">: ")[2].rpartition(">, ")[2]
-    return ClusterError(ReadFailureCause.UNTRUSTED if untrusted else ReadFailureCause.UNREACHABLE, detail)
+    return ClusterError(ReadFailureCause.UNTRUSTED if _is_untrusted(error) else ReadFailureCause.UNREACHABLE, detail)
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    """urllib3 and the client each wrap the error that they caught."""
+    if error is None or isinstance(error, ssl.SSLCertVerificationError):
+        return error is not None
+    wrapped = (error.__cause__ or error.__context__, *error.args)
+    return any(_is_untrusted(inner) for inner in wrapped if isinstance(inner, BaseException))
 
 
 def _refusal(status: int, data: bytes) -> ClusterError:
     try:
-        message = str(msgspec.json.decode(data)["message"])
-    except (msgspec.MsgspecError, KeyError, TypeError):
-        message = data[:200].decode(errors="replace").strip()
+        refusal = msgspec.json.decode(data, type=_Status)
+    except msgspec.MsgspecError:
+        refusal = _Status(data[:200].decode(errors="replace").strip())
     kind, cause = _ERRORS.get(status, (ClusterError, ReadFailureCause.API_ERROR))
-    if status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in message:
+    if status == HTTPStatus.UNPROCESSABLE_ENTITY and _Cause("metadata.uid") in refusal.details.causes:
         kind = Conflict  # how a patch with the wrong uid is refused
-    return kind(cause, f"HTTP {status}: {message}")
+    return kind(cause, f"HTTP {status}: {refusal.message}")

@@ -28,7 +28,7 @@ class Prices:
         if self._partition == "aws-cn" or not identity.zone:
             return []
         history = self._aws.client("ec2", Timeouts.BRIEF).describe_spot_price_history(
-            InstanceTypes=[identity.instance_type],
+            InstanceTypes=[identity.instance_type],  # type: ignore[list-item]  # the stubs list only today's types
             AvailabilityZone=identity.zone,
             ProductDescriptions=["Linux/UNIX"],
             StartTime=now,

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, error_code
+
+if TYPE_CHECKING:
+    from mypy_boto3_dynamodb import DynamoDBClient
 
 Key = tuple[str, str]
 Item = Mapping[str, str | int]  # with `pk` and `sk`
@@ -23,7 +26,7 @@ class Table:
         self._name = name
 
     @property
-    def _client(self) -> Any:
+    def _client(self) -> "DynamoDBClient":
         return self._aws.client("dynamodb")
 
     def scan(self) -> Iterator[Item]:
@@ -58,12 +61,12 @@ class Table:
         self._client.delete_item(TableName=self._name, Key=_key(key))
 
     def write_many(self, puts: Iterable[Item] = (), deletes: Iterable[Key] = ()) -> None:
-        requests: list[dict[str, Any]] = [{"PutRequest": {"Item": _typed(item)}} for item in puts]
+        requests: list[Any] = [{"PutRequest": {"Item": _typed(item)}} for item in puts]
         requests += [{"DeleteRequest": {"Key": _key(key)}} for key in deletes]
         for start in range(0, len(requests), _BATCH):
             self._write_batch(requests[start : start + _BATCH])
 
-    def _write_batch(self, requests: list[dict[str, Any]]) -> None:
+    def _write_batch(self, requests: list[Any]) -> None:
         # A throttled batch succeeds, and lists what it left out.
         for attempt in range(_BATCH_ATTEMPTS):
             if attempt:
@@ -74,11 +77,11 @@ class Table:
         raise Unwritten(f"DynamoDB left {len(requests)} items unwritten after {_BATCH_ATTEMPTS} attempts")
 
 
-def _key(key: Key) -> dict[str, dict[str, str]]:
+def _key(key: Key) -> dict[str, Any]:
     return _typed({"pk": key[0], "sk": key[1]})
 
 
-def _typed(item: Item) -> dict[str, dict[str, str]]:
+def _typed(item: Item) -> dict[str, Any]:
     return {name: {"S": value} if isinstance(value, str) else {"N": str(value)} for name, value in item.items()}
 
 

@@ -10,9 +10,13 @@ class Topic:
         self._arn = arn
 
     def publish(self, mail: Mail) -> None:
-        attributes = {name: {"DataType": "String", "StringValue": value} for name, value in mail.attributes.items()}
         self._aws.client("sns").publish(
-            TopicArn=self._arn, Subject=mail.subject, Message=mail.body, MessageAttributes=attributes
+            TopicArn=self._arn,
+            Subject=mail.subject,
+            Message=mail.body,
+            MessageAttributes={
+                name: {"DataType": "String", "StringValue": value} for name, value in mail.attributes.items()
+            },
         )
 
     def has_confirmed_subscriber(self) -> bool:

@@ -3,13 +3,13 @@
 import re
 from datetime import UTC, datetime
 
-_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
+_ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d(?::?\d\d)?)", re.ASCII)
 
 
 def parse_time(text: str) -> datetime | None:
-    """An RFC 3339 time, in UTC. None for anything else: without a zone, a time could be hours off."""
+    """An RFC 3339 time, or one that ends `+0200` or `+02`, in UTC. None without a zone: it could be hours off."""
     cleaned = text.strip().upper()
-    if not _RFC_3339.fullmatch(cleaned):
+    if not _ZONED.fullmatch(cleaned):
         return None
     try:
         return datetime.fromisoformat(cleaned).astimezone(UTC)

@@ -20,7 +20,7 @@ def page(*instances, **rest):
 
 
 def described(id=ID, state="running", **fields):
-    return {"InstanceId": id, "InstanceState": {"Name": state}, **fields}
+    return {"InstanceId": id, "State": {"Name": state}, **fields}
 
 
 def by_ids(ids, **rest):
@@ -125,14 +125,17 @@ def test_a_tag_counts_only_with_its_own_value(ec2):
     assert list(instances.tagged_ids()) == ["i-b"]
 
 
-def test_ec2s_refusal_of_a_protected_instance_is_told_apart(ec2):
+@pytest.mark.parametrize(("attribute", "expected"), [(True, Protected), (False, Ec2Error), ("unreadable", Protected)])
+def test_a_refusal_to_terminate_is_protection_unless_that_is_seen_off(ec2, attribute, expected):
     instances, stub = ec2
-    message = "The instance may not be terminated. Modify its 'disableApiTermination' instance attribute and try again."
-    stub.add_client_error(
-        "terminate_instances", "OperationNotPermitted", message, expected_params={"InstanceIds": [ID]}
-    )
-    with pytest.raises(Protected):
+    stub.add_client_error("terminate_instances", "OperationNotPermitted", "No.", expected_params={"InstanceIds": [ID]})
+    if attribute == "unreadable":
+        stub.add_client_error("describe_instance_attribute", "RequestLimitExceeded")
+    else:
+        stub.add_response("describe_instance_attribute", {"DisableApiTermination": {"Value": attribute}})
+    with pytest.raises(Ec2Error, match="TerminateInstances: OperationNotPermitted") as raised:
         instances.terminate(ID)
+    assert raised.type is expected
 
 
 def test_the_right_to_terminate_is_tried_with_a_dry_run(ec2):

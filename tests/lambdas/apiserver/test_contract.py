@@ -127,7 +127,8 @@ def test_a_patch_needs_the_uid_and_version_that_were_read(server, build):
     assert changed["metadata"]["annotations"] == {"a": "b"}
     assert verdict(server.request("PATCH", path, {"metadata": as_read(created)})) == (409, "Conflict")
     impostor = server.request("PATCH", path, {"metadata": {**as_read(changed), "uid": OTHER_UID}})
-    assert (verdict(impostor), "metadata.uid" in impostor.body["message"]) == ((422, "Invalid"), True)
+    assert verdict(impostor) == (422, "Invalid")
+    assert "metadata.uid" in [cause["field"] for cause in impostor.body["details"]["causes"]]
 
 
 @both_kinds

@@ -65,6 +65,12 @@ def test_any_time_is_read_with_its_zone_or_not_at_all(text):
     assert time is None or parse_time(write_time(time)) == time
 
 
+@pytest.mark.parametrize("clock", ["02:10:00+0000", "04:40:00+0230", "01:10:00-01", "02:10:00+00:00"])
+def test_a_zone_is_read_with_or_without_its_colon(clock):
+    assert write_time(parse_time(f"2026-12-09T{clock}")) == "2026-12-09T02:10:00Z"
+    assert parse_time(f"2026-12-09T{clock[:8]}") is None
+
+
 def test_a_time_on_another_day_is_said_with_its_date():
     assert (format_time(at(45), at(0)), format_time(at(-180), at(0))) == ("02:59", "2026-12-08 23:14")
 

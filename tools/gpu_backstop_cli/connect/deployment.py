@@ -145,8 +145,7 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
 
 
 def describe_cluster(aws: Aws, cluster: str) -> dict[str, Any]:
-    described: dict[str, Any] = aws.client("eks").describe_cluster(name=cluster)["cluster"]
-    return described
+    return dict(aws.client("eks").describe_cluster(name=cluster)["cluster"])
 
 
 def _read_config(chosen: str | None) -> tuple[str | None, Settings | None]:

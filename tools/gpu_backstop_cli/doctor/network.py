@@ -3,6 +3,7 @@
 It is judged from routes, endpoints and the cluster's security groups. The last probe is the proof.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 
@@ -21,7 +22,7 @@ class Placement:
     """Where the functions are, or will be."""
 
     vpc: str
-    subnets: list[Json]
+    subnets: Sequence[Json]
     groups: list[str]
     opens: str | None  # the security group that deploying will let them into
 
@@ -133,7 +134,7 @@ def _allow_list(subject: Subject, placement: Placement, allowed: list[str]) -> V
     gateways = (
         subject.aws.client("ec2").describe_nat_gateways(NatGatewayIds=nats)["NatGateways"] if nats == hops else []
     )
-    addresses = [one.get("PublicIp") for gateway in gateways for one in gateway["NatGatewayAddresses"]]
+    addresses = [one.get("PublicIp", "") for gateway in gateways for one in gateway["NatGatewayAddresses"]]
     if not (addresses and all(addresses)):
         detail = f"It has an allow-list, and the address that traffic has beyond {hops[0]} is not known."
         return Verdict(Grade.UNKNOWN, detail, _turn_private_on(subject))
@@ -150,9 +151,11 @@ def _allow_list(subject: Subject, placement: Placement, allowed: list[str]) -> V
 def _route_table(subject: Subject, placement: Placement, subnet: Json) -> Json:
     """The subnet's own, or else the VPC's main one."""
     for name, value in (("association.subnet-id", subnet["SubnetId"]), ("association.main", "true")):
-        filters = [{"Name": "vpc-id", "Values": [placement.vpc]}, {"Name": name, "Values": [value]}]
-        if tables := subject.aws.client("ec2").describe_route_tables(Filters=filters)["RouteTables"]:
-            return dict(tables[0])
+        tables = subject.aws.client("ec2").describe_route_tables(
+            Filters=[{"Name": "vpc-id", "Values": [placement.vpc]}, {"Name": name, "Values": [value]}]
+        )
+        if tables["RouteTables"]:
+            return tables["RouteTables"][0]
     return {}
 
 

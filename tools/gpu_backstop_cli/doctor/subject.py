@@ -1,6 +1,6 @@
 """What is examined: a cluster, and its backstop as deployed or as backstop.yaml plans it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from gpu_backstop_cli.connect.deployment import Deployment, describe_cluster, re
 from gpu_backstop_cli.failures import FAILURES
 from gpu_backstop_cli.options import Target
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
 _Value = TypeVar("_Value")
 
 

@@ -54,8 +54,9 @@ def _conflict(kind: Kind, name: str, why: str) -> Refusal:
     return Refusal(409, "Conflict", message, details=_details(kind, name))
 
 
-def _invalid(kind: Kind, name: str, why: str) -> Refusal:
-    return Refusal(422, "Invalid", f'{kind.name} "{name}" is invalid: {why}', details=_details(kind, name))
+def _invalid(kind: Kind, name: str, field: str, why: str) -> Refusal:
+    details = {**_details(kind, name), "causes": [{"field": field, "message": why}]}
+    return Refusal(422, "Invalid", f'{kind.name} "{name}" is invalid: {field}: {why}', details=details)
 
 
 class Store:
@@ -96,7 +97,7 @@ class Store:
     def create(self, kind: Kind, manifest: Json, namespace: str = "", *, dry_run: bool = False) -> Json:
         name = manifest.get("metadata", {}).get("name")
         if not name:
-            raise _invalid(kind, "", "metadata.name: Required value: name or generateName is required")
+            raise _invalid(kind, "", "metadata.name", "Required value: name or generateName is required")
         if self.find(kind, name, namespace):
             message = f'{_qualified(kind)} "{name}" already exists'
             raise Refusal(409, "AlreadyExists", message, details=_details(kind, name))
@@ -120,12 +121,12 @@ class Store:
             why = "the object has been modified; please apply your changes to the latest version and try again"
             raise _conflict(kind, name, why)
         if new.get("uid", old["uid"]) != old["uid"]:
-            raise _invalid(kind, name, f'metadata.uid: Invalid value: "{new["uid"]}": field is immutable')
+            raise _invalid(kind, name, "metadata.uid", f'Invalid value: "{new["uid"]}": field is immutable')
         if kind is NODE_CLAIM and after.get("spec") != before.get("spec"):
-            raise _invalid(kind, name, "spec: Invalid value: spec is immutable")
+            raise _invalid(kind, name, "spec", "Invalid value: spec is immutable")
         for section in ("labels", "annotations"):
             if not all(isinstance(value, str) for value in new.get(section, {}).values()):
-                raise _invalid(kind, name, f"metadata.{section}: values must be strings")
+                raise _invalid(kind, name, f"metadata.{section}", "values must be strings")
         fixed = ("name", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
         after["metadata"] = merged(new, {key: old.get(key) for key in fixed})
         if dry_run or after == before:
