@@ -21,7 +21,7 @@ lint: $(INSTALLED)  ## Check style, types and layers
 bench: install  ## Measure docs/performance.md; with TRACE=fault_trace.json, docs/replay.md too
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)")
 
-soak: $(INSTALLED)  ## Hunt for a wrong removal in 100,000 random histories
+soak: $(INSTALLED)  ## Hunt for a wrong removal in 20,000 random histories
 	$(BIN)/python -m benchmarks.soak
 
 install: $(INSTALLED) node_modules/.package-lock.json  ## Set up .venv and the pinned CDK CLI

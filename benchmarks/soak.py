@@ -4,7 +4,6 @@ import os
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -15,24 +14,22 @@ _BATCH = 250
 _FAILURES_SHOWN = 5
 
 
-def _play_batch(seeds: range, lambdas: bool) -> tuple[Counter[str], dict[int, str]]:
+def _play_batch(seeds: range) -> tuple[Counter[str], dict[int, str]]:
     tally: Counter[str] = Counter()
     failures = {}
     for seed in seeds:
         trace: list[str] = []
         try:
-            tally += play(seed, lambdas=lambdas, trace=trace)
+            tally += play(seed, trace=trace)
         except Exception as error:  # noqa: BLE001 - a crash is a finding too
             failures[seed] = "\n".join([*trace, f"{type(error).__name__}: {error}"])
     return tally, failures
 
 
 def soak(
-    histories: Annotated[int, typer.Option(min=1, help="How many to play.")] = 100_000,
+    histories: Annotated[int, typer.Option(min=1, help="How many to play.")] = 20_000,
     seed: Annotated[int, typer.Option(help="The first history's seed. The others count up from it.")] = 0,
-    lambdas: Annotated[
-        bool, typer.Option("--lambdas", help="Run the whole probe and round, and break their calls. Five times slower.")
-    ] = False,
+    lambdas: Annotated[bool, typer.Option("--lambdas", help="No effect: every history runs the handlers.")] = True,
     jobs: Annotated[int, typer.Option(min=1, help="Processes.")] = os.cpu_count() or 1,
 ) -> None:
     """Hunt for a wrong, missed or endless removal. Exits with 1 if a history breaks a promise.
@@ -45,7 +42,7 @@ def soak(
     failures: dict[int, str] = {}
     began = time.monotonic()
     with ProcessPoolExecutor(jobs) as workers:
-        for done, (counted, failed) in enumerate(workers.map(partial(_play_batch, lambdas=lambdas), batches), 1):
+        for done, (counted, failed) in enumerate(workers.map(_play_batch, batches), 1):
             tally += counted
             failures |= failed
             if done % max(len(batches) // 20, 1) == 0:
@@ -54,7 +51,7 @@ def soak(
     for failed_seed in sorted(failures, key=lambda seed: len(failures[seed]))[:_FAILURES_SHOWN]:
         typer.echo(f"\nSeed {failed_seed}:\n{failures[failed_seed]}\n")
     typer.echo(
-        f"{histories:,} histories through the {'Lambdas' if lambdas else 'core'} from seed {seed}: "
+        f"{histories:,} histories from seed {seed}: "
         f"{len(failures):,} broke a promise. {time.monotonic() - began:.0f} s with {jobs} processes."
     )
     for what, times in tally.most_common():

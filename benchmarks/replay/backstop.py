@@ -1,22 +1,22 @@
 """The product's core, driven as the probe and the round drive it, with a modelled pool for the cluster and EC2."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.replay.pool import Pool, Server
 from gpu_backstop.core.alerts import notices
 from gpu_backstop.core.fleet.model import NODEPOOL, Condition, Instance, InstanceState, Machine, Node, NodeClaim
 from gpu_backstop.core.fleet.ownership import owner_tags
-from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot, observe_all
+from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
 from gpu_backstop.core.removal import incidents
-from gpu_backstop.core.removal.brakes import Breaker
-from gpu_backstop.core.removal.eligibility import is_overdue, longest_failure
-from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import newly_ended, plan_round
-from gpu_backstop.core.removal.steps import Removal, drain_deadline, next_step
+from gpu_backstop.core.removal.brakes import Brakes, Breaker
+from gpu_backstop.core.removal.decision import decide
+from gpu_backstop.core.removal.eligibility import longest_failure
+from gpu_backstop.core.removal.progress import newly_ended, removal_record_for
+from gpu_backstop.core.removal.steps import Act
 
 CLUSTER = "replay"
 
@@ -32,68 +32,46 @@ class Backstop:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._records: dict[str, MachineRecord] = {}
-        self._removals: dict[str, Removal] = {}
-        self._incident = Incident()
-        self._told = notices.NoticeHistory(installed=True)
+        self._state = LedgerState(ProbeState(told=notices.NoticeHistory(installed=True)))
 
     def act(self, pool: Pool, now: int) -> Iterable[int]:
         at = _time(now)
-        snapshot = self._look(pool)
+        machines = {key: _machine(pool, pool.servers[key]) for key in sorted({*pool.failed, *self._state.known})}
+        snapshot = Snapshot(NodeCounts(in_scope=pool.size, pools={_POOL: pool.size}), machines)
         self._probe(pool, snapshot, at)
-        if self._incident.due_at and self._incident.due_at <= at:
+        if self._state.incident.due_at and self._state.incident.due_at <= at:
             self._round(pool, snapshot, at)
         # With no failed node, no record and no incident, a probe changes nothing: only such minutes are skipped.
-        return [now + 1] if self._records or self._incident.holder else []
-
-    def _look(self, pool: Pool) -> Snapshot:
-        """As in the product, healthy nodes that have no record are only counted."""
-        removing = [key for key, removal in self._removals.items() if not removal.ended]
-        keys = dict.fromkeys((*pool.failed, *self._records, *removing))
-        machines = {key: _machine(pool, pool.servers[key]) for key in keys}
-        return Snapshot(NodeCounts(in_scope=pool.size, pools={_POOL: pool.size}), machines)
+        return [now + 1] if self._state.records or self._state.incident.holder else []
 
     def _probe(self, pool: Pool, snapshot: Snapshot, at: datetime) -> None:
-        policy = self._policy
-        self._records = observe_all(snapshot, self._records, {}, ScanTimes(at, at - _MINUTE), policy)
-        digest, self._told = notices.review(snapshot, self._records, Breaker(), self._told, policy, at)
+        policy, state = self._policy, self._state
+        state = replace(state, probe=replace(state.probe, last_seen=at - _MINUTE)).after_scan(snapshot, policy, at)
+        records, incident = state.records, state.incident
+        digest, told = notices.review(records, state.probe.blackouts, state.breaker, state.probe.told, policy, at)
         if digest:
             pool.mails.append(_minute(at))
-            self._records, self._told = notices.after_sending(digest, self._records, self._told, at)
-        if longest_failure(self._records.values(), policy, at) >= policy.alert_after - ALARM_LEAD:
-            due = incidents.first_due(self._records.values(), at, policy, at)
-            self._incident = incidents.claim(self._incident, "execution", due, at)
+            records, told = notices.after_sending(digest, records, told, at)
+        if longest_failure(records.values(), policy, at) >= policy.alert_after - ALARM_LEAD:
+            incident = incidents.claim(incident, "execution", incidents.first_due(records.values(), at, policy, at), at)
+        self._state = replace(state, probe=replace(state.probe, told=told), records=records, incident=incident)
 
     def _round(self, pool: Pool, snapshot: Snapshot, at: datetime) -> None:
-        policy = self._policy
-        if not self._incident.opened_at and not any(is_overdue(r, policy, at) for r in self._records.values()):
-            self._incident = incidents.release(self._incident)
-            return
-        self._incident = incidents.open_(self._incident)
-        self._removals |= newly_ended(self._removals, snapshot, at)
-        plan = plan_round(snapshot, self._records, self._removals, self._incident, policy, at)
-        for record in plan.due:
-            self._remove(pool, snapshot.machines[record.key], record, at)
-        pool.mails.append(_minute(at))
-        self._incident = incidents.mailed(incidents.await_mail(self._incident, (), closing=plan.clean), policy, at)
-        if plan.clean:
-            self._removals = {}
-
-    def _remove(self, pool: Pool, machine: Machine, record: MachineRecord, at: datetime) -> None:
-        """Karpenter works in this model, so the first rung always stops the instance before the next round."""
-        if rung := next_step(machine, record, None, self._policy, at).rung:
-            pool.delete(pool.servers[record.key], "gpu-backstop", _minute(at))
-            self._removals[record.key] = Removal(
-                identity=record.identity,
-                incident=self._incident.id or "",
-                failed_since=at - record.failed_for(at),
-                started=at,
-                drain_until=drain_deadline(record, None, self._policy, at),
-                rung=rung,
-                round=at,
-                at=at,
-                done=True,
-            )
+        policy, state = self._policy, self._state
+        incident = incidents.open_if_overdue(state.incident, state.failed, policy, at)
+        removals = {**state.removals, **newly_ended(state.removals, snapshot, at)}
+        if incident.opened_at:
+            plan = replace(state, incident=incident, removals=dict(removals)).plan(policy, at)
+            for record in plan.due:
+                machine = snapshot.machines[record.key]
+                step = decide(machine, record, removals.get(record.key), Brakes(None, Breaker()), plan, at)
+                if isinstance(step, Act):  # Karpenter works in this model, so the first step is the only one
+                    pool.delete(pool.servers[record.key], "gpu-backstop", _minute(at))
+                    removal = removal_record_for(step.action, machine, record, None, incident, policy, at)
+                    removals[record.key] = replace(removal, done=True)
+            pool.mails.append(_minute(at))
+            incident = incidents.mailed(incidents.await_mail(incident, (), closing=plan.is_over), policy, at)
+        self._state = replace(state, incident=incident, removals=removals if incident.opened_at else {})
 
 
 def _machine(pool: Pool, server: Server) -> Machine:

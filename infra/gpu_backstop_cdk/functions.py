@@ -12,7 +12,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from gpu_backstop.resource_names import Variable
+from gpu_backstop.resource_names import PROBE_TIMEOUT, Variable
 from gpu_backstop_cdk import bundle
 
 _A_MINUTE = cdk.Duration.minutes(1)
@@ -75,7 +75,7 @@ class Probe(Function):
             code=code,
             environment=environment,
             memory_mb=512,
-            timeout=cdk.Duration.seconds(110),
+            timeout=cdk.Duration.seconds(PROBE_TIMEOUT.seconds),
         )
         # A late or repeated probe is worth nothing: the next is a minute away.
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=_A_MINUTE)

@@ -1,6 +1,7 @@
 """One deployed backstop: its policy, and its way to each outside system."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -37,6 +38,7 @@ class Backstop:
     bus: Bus
     prices: Prices
     now: Callable[[], datetime]
+    threads: Callable[[int], Executor] = ThreadPoolExecutor
 
     def price_book(self, state: LedgerState) -> PriceBook:
         return PriceBook(self.policy, self.site.region, state.quotes)

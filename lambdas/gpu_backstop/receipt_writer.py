@@ -1,10 +1,9 @@
 """Keeping a machine's evidence before it is lost. Nothing here can stop an action, or delay it by over 20 seconds."""
 
-import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from gpu_backstop.adapters.aws import error_message
@@ -16,11 +15,11 @@ from gpu_backstop.core.health.console_log import console_clues
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.rbac import Resource
 from gpu_backstop.core.removal import receipts
-from gpu_backstop.core.removal.steps import ReceiptSummary
+from gpu_backstop.core.removal.progress import ReceiptSummary
 
 COLLECT_SECONDS = 12.0
 STORE_SECONDS = 6.0
-_SLOW_SECONDS = 3.0
+_SLOW = timedelta(seconds=3)
 _MOST_EVENTS = 50
 
 Sources = Mapping[str, Callable[[], Any]]
@@ -40,7 +39,7 @@ class ReceiptWriter:
 
     def __init__(self, backstop: Backstop) -> None:
         self._backstop = backstop
-        self._threads = ThreadPoolExecutor(max_workers=128)
+        self._threads = backstop.threads(128)
         self._given_up: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -72,14 +71,9 @@ class ReceiptWriter:
         return ReceiptSummary(workloads, clues, receipt=key)
 
     def _header(self, record: MachineRecord, decision: ReceiptDecision) -> dict[str, object]:
-        site, now = self._backstop.site, self._backstop.now()
+        now = self._backstop.now()
         return {
-            "version": receipts.RECEIPT_VERSION,
-            "cluster": site.cluster,
-            "account": site.account,
-            "region": site.region,
-            "collected_at": now,
-            "identity": record.identity,
+            **receipts.header(self._backstop.site, record.identity, now),
             "decision": {"action": decision.action, "reason": decision.reason, "incident": decision.incident},
             "fault": record.fault,
             "clock": {
@@ -131,11 +125,11 @@ class ReceiptWriter:
         return found, missing
 
     def _ask(self, name: str, ask: Callable[[], Any]) -> Any:
-        began = time.monotonic()
+        began = self._backstop.now()
         try:
             return ask()
         except Exception as error:
-            if time.monotonic() - began >= _SLOW_SECONDS:
+            if self._backstop.now() - began >= _SLOW:
                 self._given_up[name] = f"not asked: it failed slowly for an earlier node ({error_message(error)})"
             raise
 

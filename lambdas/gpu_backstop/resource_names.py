@@ -1,11 +1,14 @@
 """The names that the stack, the Lambdas and the CLI must agree on."""
 
+from datetime import timedelta
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
 
 METRIC_NAMESPACE = "GpuBackstop"
 METRIC_DIMENSION = "Cluster"
+
+PROBE_TIMEOUT = timedelta(seconds=110)  # also the length of its lease, so a probe that outlives that is dead
 
 EVENT_SOURCE = "gpu-backstop"
 EVENT_DETAIL_TYPE = "GPU Backstop Round"

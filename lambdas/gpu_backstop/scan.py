@@ -9,17 +9,15 @@ from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine, instance_id_of, is_accelerated_type
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import MachineRecord, observe
-from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes, observe_all
+from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.context import MailContext
-from gpu_backstop.core.removal.brakes import Breaker
 
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    state: LedgerState  # as they were before it
     snapshot: Snapshot
-    records: dict[str, MachineRecord]
+    state: LedgerState  # with what the snapshot shows; only the probe stores that
     at: datetime
 
 
@@ -50,8 +48,7 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     wanted = {*listing.kept, *nodeless} - {instance.id for instance in instances if instance.state.is_final}
     claims = backstop.cluster.claims(wanted, _claim_names(wanted, listing, instances)) if wanted else []
     snapshot = assemble(listing, nodeless, claims, instances, ec2_error)
-    records = observe_all(snapshot, state.records, state.quarantines, ScanTimes(now, state.probe.last_seen), policy)
-    return Scan(state, snapshot, records, now)
+    return Scan(snapshot, state.after_scan(snapshot, policy, now), now)
 
 
 def _claim_names(keys: Iterable[str], listing: NodeListing, instances: Iterable[Instance]) -> set[str | None]:
@@ -100,7 +97,5 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     return FreshRead(machine, observe(machine, record, quarantine, times, backstop.policy), ec2_error)
 
 
-def mail_context(backstop: Backstop, scan: Scan, breaker: Breaker) -> MailContext:
-    now = backstop.now()
-    prices, pause = backstop.price_book(scan.state), scan.state.active_pause(now)
-    return MailContext(backstop.site, backstop.policy, prices, scan.snapshot, scan.records, breaker, pause, now)
+def mail_context(backstop: Backstop, snapshot: Snapshot, state: LedgerState) -> MailContext:
+    return MailContext(backstop.site, backstop.policy, backstop.price_book(state), snapshot, state, backstop.now())

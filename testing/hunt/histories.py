@@ -6,10 +6,9 @@ Entries are repeated to make them likelier.
 from collections import Counter
 from random import Random
 
-from testing.hunt.core_rig import CoreRig
 from testing.hunt.fleet import KINDS, MINUTE
 from testing.hunt.oracle import Rules
-from testing.hunt.rig import CALLERS, FAULTS, Rig, quiet_and_inline
+from testing.hunt.rig import CALLERS, FAULTS, Rig, as_in_lambda
 
 
 def _minutes(*amounts):
@@ -99,15 +98,15 @@ def run_out(world):
         world.wait(MINUTE)
 
 
-def play(seed: int, *, lambdas: bool = False, trace: list[str] | None = None) -> Counter[str]:
-    """One history, through the core or the whole Lambdas. Raises AssertionError if a promise is broken."""
+def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:
+    """One history, through the real handlers. Raises AssertionError if a promise is broken."""
     random = Random(seed)
     tables = SETTINGS if random.random() < 0.1 else SETTINGS | TIMING
     rules = Rules(**{name: random.choice(values) for name, values in tables.items()})
     kinds = random.choices(SERVER_KINDS, k=random.randint(1, 4))
-    world = (Rig if lambdas else CoreRig)(rules, kinds)
+    world = Rig(rules, kinds)
     trace = [] if trace is None else trace
-    with quiet_and_inline():
+    with as_in_lambda():
         world.wait(random.choice((20, 20, 0)))
         world.fleet.controllers_work = random.random() < 0.7
         strike(world, failing := random.randint(1, 3))
@@ -127,16 +126,14 @@ def _draw_move(world, random):
     if random.random() < 0.2:
         down, up = random.choice(WAITS) * pace(world), random.choice(WAITS)
         return flap, random.randrange(12), down, up, random.randint(1, 4)
-    rig = type(world)
     moves = [
         *[(suffer_outage, random.choice(world.SERVICES), random.choice(_minutes(1, 3, 12, 30)))] * 3,
         (toggle_controllers,),
-        *[(rig.pause, random.choice(_minutes(0, 4, 20)))] * 2,
-        (rig.reset_breaker,),
-        (rig.sound_alarm, random.choice(WAITS)),
-        (rig.abort_executions,),
+        *[(Rig.pause, random.choice(_minutes(0, 4, 20)))] * 2,
+        (Rig.reset_breaker,),
+        (Rig.sound_alarm, random.choice(WAITS)),
+        (Rig.abort_executions,),
+        *[(Rig.sabotage, random.choice(CALLERS), random.randrange(30), random.choice(FAULTS))] * 5,
+        *[(Rig.surprise, random.choice(SURPRISES))] * 4,
     ]
-    if rig is Rig:
-        moves += [(Rig.sabotage, random.choice(CALLERS), random.randrange(30), random.choice(FAULTS))] * 5
-        moves += [(Rig.surprise, random.choice(SURPRISES))] * 4
     return random.choice(moves)

@@ -1,24 +1,27 @@
-"""The real probe, holder and round, under the deployed state machine, in an in-memory world that can break any call."""
+"""The real handlers, under the deployed state machine, in an in-memory world that can break any call."""
 
+import json
 import logging
+import os
 import re
 import threading
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
+from io import StringIO
 from itertools import count
 from types import SimpleNamespace
 from unittest import mock
+from weakref import WeakValueDictionary
 
 from botocore.exceptions import ReadTimeoutError
 
-from gpu_backstop import receipt_writer
+from gpu_backstop import handlers
 from gpu_backstop.adapters.aws import AWS_ERRORS
 from gpu_backstop.adapters.bucket import Bucket
 from gpu_backstop.adapters.bus import Bus
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
-from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.topic import Topic
@@ -26,11 +29,7 @@ from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.removal.brakes import Pause, Reset
 from gpu_backstop.core.site import Site
-from gpu_backstop.probe.run import Probe
-from gpu_backstop.resource_names import Metric
-from gpu_backstop.round import remover
-from gpu_backstop.round.execution import IncidentLock
-from gpu_backstop.round.run import run_round
+from gpu_backstop.resource_names import Metric, Variable
 from testing.hunt import services
 from testing.hunt.fleet import MINUTE, moment, written
 from testing.hunt.oracle import Rules
@@ -43,6 +42,7 @@ CALLERS = ("round", "round", "round", "probe", "claim", "mailed", "state-machine
 
 _ROUND_TIMEOUT = 300
 _ALARM_DELAY = 50
+_RIGS = WeakValueDictionary()  # by their function's ARN
 
 
 class Died(BaseException):
@@ -88,12 +88,13 @@ class Inline(Executor):
 
 
 @contextmanager
-def quiet_and_inline():
+def as_in_lambda():
+    """What a rig needs around it. The handlers read their environment, and get the rig's services for boto3's."""
     logging.disable()
     try:
         with (
-            mock.patch.object(remover, "ThreadPoolExecutor", Inline),
-            mock.patch.object(receipt_writer, "ThreadPoolExecutor", Inline),
+            mock.patch.dict(os.environ, dict.fromkeys(Variable, "unused")),
+            mock.patch.object(handlers, "_connect", lambda environment: _RIGS[environment.function].connections),
         ):
             yield
     finally:
@@ -111,7 +112,7 @@ class Rig(World):
         self.table, self.s3, self._sns = services.Table(self), services.S3(self), services.Sns(self)
         clients = [self.s3, self._sns, services.Ec2(self), services.Events(self), services.StepFunctions(self)]
         by_name = {client.name: client for client in clients}
-        aws = SimpleNamespace(client=lambda service, *_: by_name[service])
+        self._aws = aws = SimpleNamespace(client=lambda service, *_: by_name[service])
         self.backstop = Backstop(
             policy=self.policy,
             site=Site("prod", "111122223333", "us-east-1", "ledger", "receipts"),
@@ -123,12 +124,20 @@ class Rig(World):
             bus=Bus(aws),
             prices=services.NoPrices(),
             now=lambda: moment(self.now),
+            threads=Inline,
         )
-        self._state_machine = Executions(aws, "machine")
+        self._context = SimpleNamespace(
+            function_name="backstop", memory_limit_in_mb=512, aws_request_id="", invoked_function_arn=str(id(self))
+        )
+        _RIGS[self._context.invoked_function_arn] = self
         self._invocation = None  # None: an operator, whose calls always work
         self._atomic = threading.RLock()
         self._broken = None
         self._alarming, self._breached = False, -3 * MINUTE
+
+    @property
+    def connections(self):
+        return self._aws, self.backstop
 
     # What an operator, or chance, can do
 
@@ -173,30 +182,30 @@ class Rig(World):
         self.after_receipt = befall
 
     def probe(self):
-        metrics = {}
-        with self._as("probe") as invocation:
+        with self._as("probe") as invocation, redirect_stdout(StringIO()) as log:
             try:
-                Probe(self.backstop, self._state_machine, metrics.__setitem__).run()
+                handlers.probe({}, self._context)
             except (Died, *AWS_ERRORS):
                 assert invocation.troubled
+        metrics = json.loads(log.getvalue() or "{}")
         if invocation.troubled or Metric.HEARTBEAT not in metrics:
             self.oracle.trouble()
         else:
             self.oracle.sighted()
-        if not invocation.fate and metrics.get(Metric.LONGEST_FAILURE, 0) >= self.oracle.rules.alert_after - 2 * MINUTE:
+        [longest] = metrics.get(Metric.LONGEST_FAILURE, [0])
+        if not invocation.fate and longest >= self.oracle.rules.alert_after - 2 * MINUTE:
             self._breached = self.now
         was_alarming, self._alarming = self._alarming, self.now - self._breached < 3 * MINUTE
         if self._alarming and not was_alarming:
             self.sound_alarm(_ALARM_DELAY)
 
     def invoke(self, payload):
-        """As `handlers.round` does."""
-        step, holder = payload["step"], IncidentLock(self.backstop, payload["execution"])
+        step = payload["step"]
         if step == "round":
             self.oracle.round_begins()
         with self._as(step) as invocation:
             try:
-                answer = run_round(self.backstop, holder) if step == "round" else getattr(holder, step)()
+                answer = handlers.round(payload, self._context)
             except (Died, *AWS_ERRORS):
                 assert invocation.troubled
                 answer = None

@@ -1,5 +1,7 @@
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from threading import Event
 from types import SimpleNamespace
 
@@ -38,6 +40,7 @@ def world():
         policy=policy(),
         site=Site("prod", "111122223333", "us-east-1", "ledger", "bucket"),
         now=lambda: at(45),
+        threads=ThreadPoolExecutor,
         cluster=SimpleNamespace(
             manifest=lambda *_: {"metadata": metadata, "status": {"images": [], "phase": "p"}},
             events_about=lambda _: [
@@ -124,7 +127,8 @@ def test_a_bucket_that_hangs_is_left_behind_and_not_asked_again(world, monkeypat
 @pytest.mark.parametrize(("seconds", "asked"), [(0, 2), (3, 1)])
 def test_a_source_is_asked_again_only_if_it_failed_fast(world, monkeypatch, seconds, asked):
     calls = []
-    monkeypatch.setattr(receipt_writer, "time", SimpleNamespace(monotonic=itertools.count(0, seconds).__next__))
+    ticks = itertools.count(0, seconds)
+    world.now = lambda: at(45) + timedelta(seconds=next(ticks))
     world.instances.console_log = lambda id: refuse(calls.append(id))
     with ReceiptWriter(world) as writer:
         file(writer)

@@ -10,7 +10,7 @@ import msgspec
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
 from gpu_backstop.adapters.manifests import MALFORMED, Json, parse_claim, parse_node
 from gpu_backstop.core.alerts.outages import ReadFailureCause
-from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Node, NodeClaim
+from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Node, NodeClaim, Purpose
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.times import parse_time
 
@@ -101,7 +101,7 @@ class Cluster:
     def delete_node(self, node: Node) -> None:
         self._delete(Resource.NODES, node)
 
-    def cordon(self, node: Node, purpose: str) -> None:
+    def cordon(self, node: Node, purpose: Purpose) -> None:
         """The annotation goes in the same write, so a cordon without it is someone else's."""
         self._patch(Resource.NODES, node, {CORDONED_FOR: purpose}, spec={"unschedulable": True})
 

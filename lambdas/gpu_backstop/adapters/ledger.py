@@ -15,7 +15,7 @@ from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.steps import Removal
+from gpu_backstop.core.removal.progress import Removal
 
 FORMAT_VERSION = 1
 

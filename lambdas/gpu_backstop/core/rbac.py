@@ -39,34 +39,22 @@ class Resource(StrEnum):
 class Right:
     verb: str
     resource: Resource
-    reason: str
 
 
 def rights(actor: Actor, policy: Policy) -> tuple[Right, ...]:
     """Exactly the rights that `actor` uses under `policy`."""
-    needed = [
-        (True, "list", Resource.NODES, "Find the failed nodes."),
-        (True, "list", Resource.NODECLAIMS, "See which of them Karpenter owns, and what it is doing about them."),
-    ]
-    if actor is Actor.ROUND or policy.quarantines_nodes:
-        needed += [
-            (True, "get", Resource.NODES, "Read a node afresh before acting, and for its receipt."),
-            (True, "get", Resource.NODECLAIMS, "Read a NodeClaim afresh before acting, and for its receipt."),
-            (True, "list", Resource.EVENTS, "Learn why Karpenter did not repair a node, and keep its last events."),
-            (True, "list", Resource.PODS, "Name the workloads hit. Only metadata is asked for."),
-        ]
-    if actor is Actor.PROBE:
-        needed += [(policy.quarantines_nodes, "patch", Resource.NODES, "Cordon a node to quarantine it.")]
-    else:
-        needed += [
-            (policy.removes_nodes, "patch", Resource.NODECLAIMS, "Set the termination timestamp, bounding the drain."),
-            (policy.removes_nodes, "delete", Resource.NODECLAIMS, "Remove a node the way Karpenter does."),
-            (policy.removes_nodes, "delete", Resource.NODES, "Delete a Node object once its instance is gone."),
-            (
-                policy.drains_nodes,
-                "patch",
-                Resource.NODES,
-                "Cordon a Ready node that has no NodeClaim, before it goes.",
-            ),
-        ]
-    return tuple(Right(verb, resource, reason) for granted, verb, resource, reason in needed if granted)
+    is_round = actor is Actor.ROUND
+    acts, removes = is_round or policy.quarantines_nodes, is_round and policy.removes_nodes
+    needed = {
+        Right("list", Resource.NODES): True,
+        Right("list", Resource.NODECLAIMS): True,
+        Right("get", Resource.NODES): acts,
+        Right("get", Resource.NODECLAIMS): acts,
+        Right("list", Resource.EVENTS): acts,
+        Right("list", Resource.PODS): acts,
+        Right("patch", Resource.NODECLAIMS): removes,
+        Right("delete", Resource.NODECLAIMS): removes,
+        Right("delete", Resource.NODES): removes,
+        Right("patch", Resource.NODES): policy.drains_nodes if is_round else policy.quarantines_nodes,
+    }
+    return tuple(right for right, is_needed in needed.items() if is_needed)

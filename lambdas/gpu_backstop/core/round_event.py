@@ -7,7 +7,8 @@ from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.message import Mail
-from gpu_backstop.core.removal.steps import Outcome, Step
+from gpu_backstop.core.removal.progress import Outcome
+from gpu_backstop.core.removal.steps import Acted, Wait, WouldAct
 
 _MOST_NODES = 100
 
@@ -16,11 +17,11 @@ def round_event(
     state: LedgerState, mail: Mail, outcomes: Mapping[str, Outcome] | None, prices: PriceBook, now: datetime
 ) -> dict[str, object]:
     """`outcomes` is None for a round that could not see."""
-    failed = prices.dearest_first(record for record in state.records.values() if record.fault)
+    failed = prices.dearest_first(state.failed)
     bill = prices.bill_for(failed, now)
 
     def entry(record: MachineRecord) -> dict[str, object]:
-        step = outcomes[record.key].step if outcomes and record.key in outcomes else Step()
+        step = outcomes[record.key].step if outcomes and record.key in outcomes else None
         return {
             "name": record.identity.name,
             "instance_id": record.identity.instance_id,
@@ -28,8 +29,8 @@ def round_event(
             "pool": record.identity.pool,
             "finding": record.finding,
             "failed_minutes": record.failed_for(now) // timedelta(minutes=1),
-            "action": None if step.halt else step.rung,
-            "held_up_by": step.halt,
+            "action": step.action if isinstance(step, Acted) else None,
+            "held_up_by": step.reason if isinstance(step, Wait) else "dry-run" if isinstance(step, WouldAct) else None,
         }
 
     return {

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
+from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.removal.brakes import Breaker
 from gpu_backstop.core.removal.eligibility import needs_quarantine
@@ -19,10 +20,10 @@ def enforce_quarantine(backstop: Backstop, scan: Scan) -> Breaker:
     for key in scan.state.quarantines:
         if key in machines and machines[key].has_ended:
             backstop.ledger.drop_quarantine(key)
-    brakes = BrakeCheck(backstop, scan, "quarantine", will_mail=False)
+    brakes = BrakeCheck(backstop, scan.state, Purpose.QUARANTINE, will_mail=False)
     if not policy.quarantines_nodes:
         return brakes.breaker
-    wanted = (r for r in scan.records.values() if needs_quarantine(machines[r.key], r, policy, scan.at))
+    wanted = (r for r in scan.state.failed if needs_quarantine(machines[r.key], r, policy, scan.at))
     until = backstop.now() + _BUDGET
     with ReceiptWriter(backstop) as receipt_writer:
         for record in backstop.price_book(scan.state).dearest_first(wanted):
@@ -38,22 +39,28 @@ def enforce_quarantine(backstop: Backstop, scan: Scan) -> Breaker:
 def _quarantine(
     backstop: Backstop, scan: Scan, brakes: BrakeCheck, receipt_writer: ReceiptWriter, seen: MachineRecord
 ) -> None:
-    if brakes.would_block(seen, begun=seen.quarantined) or not (seen.fault and seen.clock):
+    def is_braked() -> bool:
+        now, policy = backstop.now(), backstop.policy
+        return brakes.read().blocking(seen, Purpose.QUARANTINE, policy, now, started=seen.quarantined) is not None
+
+    if is_braked() or seen.clock is None:
         return
     receipt = None
     if not seen.quarantined:
-        decision = ReceiptDecision("quarantine", "degraded, and the quarantine setting is on", seen.clock.since)
+        decision = ReceiptDecision(Purpose.QUARANTINE, "degraded, and the quarantine setting is on", seen.clock.since)
         receipt = receipt_writer.write(scan.snapshot.machines[seen.key], seen, decision).receipt
-    look = reread(backstop, scan, seen)
-    record, node, now = look.record, look.machine.node, backstop.now()
-    if not (record and record.fault and node and needs_quarantine(look.machine, record, backstop.policy, now)):
+    fresh = reread(backstop, scan, seen)
+    record, node, now = fresh.record, fresh.machine.node, backstop.now()
+    if not (record and record.fault and node and needs_quarantine(fresh.machine, record, backstop.policy, now)):
         return
-    if look.ec2_error:
+    if fresh.ec2_error:
         return  # its tags may hold it, or show that it is not ours; the next probe tries again
-    if record.quarantined != seen.quarantined or brakes.acquire(record, begun=record.quarantined):
-        return  # readmitted just now, or braked
+    if record.quarantined != seen.quarantined or is_braked():
+        return  # readmitted or paused just now
     if not record.quarantined:
+        if not brakes.acquire(record):
+            return
         backstop.ledger.save_quarantine(Quarantine(record.identity, now, record.fault.evidence, receipt))
     if not node.cordoned:
-        backstop.cluster.cordon(node, "quarantine")
+        backstop.cluster.cordon(node, Purpose.QUARANTINE)
     logger.info("quarantined", machine=record.key, node=node.name, evidence=record.fault.evidence)

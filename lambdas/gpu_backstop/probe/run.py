@@ -20,11 +20,9 @@ from gpu_backstop.core.removal.brakes import Breaker
 from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.probe.quarantine import enforce_quarantine
-from gpu_backstop.resource_names import Metric
+from gpu_backstop.resource_names import PROBE_TIMEOUT, Metric
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
 
-LEASE = timedelta(seconds=110)  # the function's time-out: a probe that outlives its lease is dead
-_UNKNOWN_FOR = timedelta(minutes=5)  # Step Functions may not know a new execution yet
 _QUOTES_PER_PROBE = 2
 
 Emit = Callable[[Metric, float], None]
@@ -39,14 +37,14 @@ class Probe:
 
     def run(self) -> None:
         ledger = self._backstop.ledger
-        lease = ledger.take_lease(self._backstop.now(), LEASE)
+        lease = ledger.take_lease(self._backstop.now(), PROBE_TIMEOUT)
         if lease is None:
             logger.info("another probe is running")
             return
         probe, overdue = lease.probe, False
         try:
             state = ledger.read()
-            scan, probe = self._look(state)
+            scan, probe = self._scan(state)
             if scan:
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
                 overdue = self._measure(scan) >= self._backstop.policy.alert_after
@@ -61,23 +59,21 @@ class Probe:
         if self._can_mail:  # send no heartbeat if SNS failed, so that the probe-dead alarm mails instead
             self._emit(Metric.HEARTBEAT, 1)
 
-    def _look(self, state: LedgerState) -> tuple[Scan | None, ProbeState]:
+    def _scan(self, state: LedgerState) -> tuple[Scan | None, ProbeState]:
         backstop = self._backstop
-        probe = replace(state.probe, last_run=backstop.now())
+        state = replace(state, probe=replace(state.probe, last_run=backstop.now()))
         try:
             scan = scan_cluster(backstop, state, find_unjoined=True)
         except ClusterError as error:
             logger.warning("cannot read the cluster", why=str(error))
-            return None, replace(probe, cluster=self._track(probe.cluster, error.blindness))
-        backstop.ledger.save_records(state.records, scan.records)
-        counts, ec2_error = scan.snapshot.counts, scan.snapshot.ec2_error
+            return None, replace(state.probe, cluster=self._track(state.probe.cluster, error.blindness))
+        backstop.ledger.save_records(state.records, scan.state.records)
+        ec2_error = scan.snapshot.ec2_error
         return scan, replace(
-            probe,
-            last_seen=scan.at,
-            in_scope=counts.in_scope,
-            swept=None if ec2_error else counts.fingerprint,
-            cluster=self._track(probe.cluster, None),
-            ec2=self._track(probe.ec2, ReadFailure(ReadFailureCause.EC2, ec2_error) if ec2_error else None),
+            scan.state.probe,
+            swept=None if ec2_error else scan.snapshot.counts.fingerprint,
+            cluster=self._track(state.probe.cluster, None),
+            ec2=self._track(state.probe.ec2, ReadFailure(ReadFailureCause.EC2, ec2_error) if ec2_error else None),
         )
 
     def _track(self, before: Outage, blindness: ReadFailure | None) -> Outage:
@@ -92,13 +88,13 @@ class Probe:
         return after if self._send(mail) else before
 
     def _give_notice(self, scan: Scan, breaker: Breaker) -> notices.NoticeHistory:
-        backstop = self._backstop
+        backstop, state = self._backstop, replace(scan.state, breaker=breaker)
         digest, told = notices.review(
-            scan.snapshot, scan.records, breaker, scan.state.probe.told, backstop.policy, scan.at
+            state.records, state.probe.blackouts, breaker, state.probe.told, backstop.policy, scan.at
         )
-        if digest and self._send(notice_mail(mail_context(backstop, scan, breaker), digest)):
-            records, told = notices.after_sending(digest, scan.records, told, scan.at)
-            backstop.ledger.save_records(scan.records, records)
+        if digest and self._send(notice_mail(mail_context(backstop, scan.snapshot, state), digest)):
+            records, told = notices.after_sending(digest, state.records, told, scan.at)
+            backstop.ledger.save_records(state.records, records)
         return told
 
     def _send(self, mail: Mail) -> bool:
@@ -111,7 +107,7 @@ class Probe:
         return True
 
     def _measure(self, scan: Scan) -> timedelta:
-        failed = [record for record in scan.records.values() if record.fault]
+        failed = scan.state.failed
         bill = self._backstop.price_book(scan.state).bill_for(failed, scan.at)
         longest = longest_failure(failed, self._backstop.policy, scan.at)
         self._emit(Metric.LONGEST_FAILURE, longest.total_seconds())
@@ -122,19 +118,19 @@ class Probe:
     def _keep_execution_running(self, incident: Incident, overdue: bool) -> None:
         """An alarm fires only on a change, so it cannot replace an execution that was lost."""
         now = self._backstop.now()
-        if dead := incident.holder:
-            running = self._executions.is_running(dead)
-            if running or (running is None and now - (incident.claimed_at or now) < _UNKNOWN_FOR):
+        if holder := incident.holder:
+            if not incidents.has_lost_its_holder(incident, self._executions.is_running(holder), now):
                 return
-            incident = self._backstop.ledger.change_incident(lambda i: incidents.release(i) if i.holder == dead else i)
-        if incident.holder is None and (overdue or incident.opened_at) and not self._executions.any_running():
+            ledger = self._backstop.ledger
+            incident = ledger.change_incident(lambda i: incidents.release(i) if i.holder == holder else i)
+        if incidents.needs_execution(incident, overdue=overdue) and not self._executions.any_running():
             logger.info("starting an execution", incident=incident.id)
             self._executions.start(now)
 
     def _refresh_prices(self, scan: Scan) -> None:
         """Here, as soon as a node fails, so that a round finds its price in the ledger and never waits for one."""
         backstop = self._backstop
-        stale = stale_quotes(scan.records.values(), scan.state.quotes, backstop.policy, scan.at)
+        stale = stale_quotes(scan.state.failed, scan.state.quotes, backstop.policy, scan.at)
         for identity in stale[:_QUOTES_PER_PROBE]:
             key = quote_key(identity)
             known = scan.state.quotes.get(key)

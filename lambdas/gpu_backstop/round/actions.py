@@ -5,21 +5,22 @@ from datetime import datetime
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
-from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Machine, NodeClaim
+from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Machine, NodeClaim, Purpose
 from gpu_backstop.core.health.holds import holds_on_instance, holds_on_object
-from gpu_backstop.core.removal.steps import RemovalAction, is_leftover
+from gpu_backstop.core.removal.escalation import is_leftover
+from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.times import write_time
 
 
-def perform(backstop: Backstop, rung: RemovalAction, machine: Machine, name: str, drain_until: datetime) -> None:
+def perform(backstop: Backstop, action: RemovalAction, machine: Machine, name: str, drain_until: datetime) -> None:
     """Raises Conflict if the machine has changed since it was read. Every action is harmless to repeat."""
-    if rung is RemovalAction.TERMINATE:
+    if action is RemovalAction.TERMINATE:
         _require_same_node(backstop, machine, name)
         backstop.instances.terminate(machine.key)
-    elif rung is RemovalAction.DELETE_CLAIM and machine.claim:
+    elif action is RemovalAction.DELETE_CLAIM and machine.claim:
         _delete_claim(backstop, machine, machine.claim, name, drain_until)
-    elif rung is RemovalAction.CORDON and machine.node and not machine.node.cordoned:
-        backstop.cluster.cordon(machine.node, "removal")
+    elif action is RemovalAction.CORDON and machine.node and not machine.node.cordoned:
+        backstop.cluster.cordon(machine.node, Purpose.REMOVAL)
 
 
 def delete_leftover(backstop: Backstop, machine: Machine) -> None:

@@ -1,10 +1,9 @@
-"""Taking each due machine one rung up the ladder: receipt, fresh read, brakes, ledger, and only then the act."""
+"""One step for each node that is due: decide, store the receipt, read again, decide again, write it down, act."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from gpu_backstop.adapters.aws import error_message
 from gpu_backstop.adapters.ec2 import Ec2Error, Protected, Throttled
@@ -14,175 +13,143 @@ from gpu_backstop.brake_check import BrakeCheck
 from gpu_backstop.core.fleet.model import Machine, NodeKind
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import is_guarded
-from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import Plan, is_due
+from gpu_backstop.core.removal.decision import decide
+from gpu_backstop.core.removal.escalation import as_acted, is_leftover
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.progress import Outcome, ReceiptSummary, Removal, continuing, removal_record_for
 from gpu_backstop.core.removal.receipts import why_removed
-from gpu_backstop.core.removal.steps import (
-    ESCALATE_AFTER,
-    BlockedBy,
-    Outcome,
-    ReceiptSummary,
-    Removal,
-    RemovalAction,
-    Step,
-    is_leftover,
-    next_step,
-    removal_record_for,
-)
+from gpu_backstop.core.removal.steps import Act, Acted, BlockedBy, RemovalAction, Step, Wait, WouldAct
 from gpu_backstop.receipt_writer import ReceiptDecision, ReceiptWriter
 from gpu_backstop.round.actions import delete_leftover, perform, unstamp
-from gpu_backstop.scan import FreshRead, Scan, reread
+from gpu_backstop.scan import Scan, reread
 
 _WORKERS = 16
 _ATTEMPTS = 3
 
 
 class Remover:
-    """Serves one slice of one round."""
+    """Serves one invocation."""
 
-    def __init__(
-        self,
-        backstop: Backstop,
-        scan: Scan,
-        incident: Incident,
-        plan: Plan,
-        brakes: BrakeCheck,
-        receipt_writer: ReceiptWriter,
-    ) -> None:
+    def __init__(self, backstop: Backstop, scan: Scan, plan: Plan, brakes: BrakeCheck, writer: ReceiptWriter) -> None:
         self._backstop = backstop
-        self._policy = backstop.policy
         self._scan = scan
-        self._incident = incident
-        self._mark = incident.due_at or scan.at
-        self._settle = plan.settle
+        self._plan = plan
         self._brakes = brakes
-        self._receipt_writer = receipt_writer
-        self.removals = dict(scan.state.removals)
+        self._writer = writer
+        self._summaries: dict[str, ReceiptSummary] = {}
+        self.removals = dict(plan.removals)
 
     def remove(self, due: Sequence[MachineRecord], until: datetime) -> dict[str, Outcome]:
         """One outcome for each of `due`. Those not begun by `until` are queued."""
-        guarded = [record for record in due if is_guarded(record, self._policy.breaker)]
+        breaker = self._plan.policy.breaker
         # The guarded go one at a time, so the breaker lets the first of them through and not the fastest.
-        lanes = [guarded, *([record] for record in due if not is_guarded(record, self._policy.breaker))]
-        with ThreadPoolExecutor(_WORKERS) as workers:
-            done = workers.map(lambda lane: [(record.key, self._remove(record, until)) for record in lane], lanes)
-            return dict(outcome for lane in done for outcome in lane)
+        lanes = [[r for r in due if is_guarded(r, breaker)], *([r] for r in due if not is_guarded(r, breaker))]
+        with self._backstop.threads(_WORKERS) as workers:
+            done = workers.map(lambda lane: [(record, self._remove(record, until)) for record in lane], lanes)
+            return {record.key: Outcome(step, self._summary_of(record)) for lane in done for record, step in lane}
 
     def tidy(self, until: datetime) -> None:
-        """Clear up what our removals left behind. No bill hangs on it, so a failure is only logged."""
+        """Clear up what our removals left behind. No instance bills because of it, so a failure is only logged."""
 
         def clear_up(machine: Machine) -> None:
-            removal = self.removals[machine.key]
+            removal, now = self.removals[machine.key], self._backstop.now()
             try:
                 if machine.claim and not removal.done:  # a crash came between the timestamp and the deletion
                     unstamp(self._backstop, machine.claim, removal.drain_until)
-                if is_leftover(machine) and self._backstop.now() < until and not self._brakes.is_paused():
+                if is_leftover(machine) and now < until and not self._brakes.read().is_paused(now):
                     delete_leftover(self._backstop, machine)
             except Exception:
                 logger.exception("not cleared up", machine=machine.key)
 
         machines = self._scan.snapshot.machines
-        if self._policy.removes_nodes:
-            with ThreadPoolExecutor(_WORKERS) as workers:
+        if self._plan.policy.removes_nodes:
+            with self._backstop.threads(_WORKERS) as workers:
                 workers.map(clear_up, [machines[key] for key in self.removals if key in machines])
 
-    def _remove(self, record: MachineRecord, until: datetime) -> Outcome:
+    def _remove(self, record: MachineRecord, until: datetime) -> Acted | WouldAct | Wait:
         """Never raises: one node's failure must not stop another's removal."""
-        removal = self._removal_of(record)
-        traces = removal.traces if removal else ReceiptSummary()
-        if removal and removal.done and removal.round == self._mark:
-            return Outcome(_as_taken(removal), traces)
-        if self._backstop.now() >= until:
-            return Outcome(Step(halt=BlockedBy.QUEUED), traces)
-        step, filed = Step(halt=BlockedBy.FAILED), bool(traces.receipt)
-        for _ in range(_ATTEMPTS):
+        removal = self.removals.get(record.key)
+        if removal and removal.done and removal.round == self._plan.incident.due_at:
+            return as_acted(removal)  # a round that is run again spends no time on these
+        step: Acted | WouldAct | Wait = Wait(BlockedBy.QUEUED)
+        for _ in range(_ATTEMPTS if self._backstop.now() < until else 0):
             try:
-                machine, step = self._foresee(record)
-                if step.rung and not step.halt and not filed:
-                    traces, filed = self._receipt_writer.write(machine, record, self._decision(record, step.rung)), True
-                if step.rung and not step.halt:
-                    step = self._rehearse(record, step) if self._policy.dry_run else self._act(record, traces)
-                break
+                step = self._take_step(record)
             except Protected:
-                step = Step(halt=BlockedBy.PROTECTED)
-                break
+                step = Wait(BlockedBy.PROTECTED)
             except (Throttled, Overloaded) as error:
-                step = Step(halt=BlockedBy.QUEUED, detail=str(error))
-                break
+                step = Wait(BlockedBy.QUEUED, detail=str(error))
             except Exception as error:
                 logger.exception("removal attempt failed", machine=record.key)
-                step = Step(halt=BlockedBy.FAILED, detail=error_message(error))
-        logger.info("removal", machine=record.key, node=record.identity.name, rung=step.rung, halt=step.halt)
-        return Outcome(step, traces)
-
-    def _foresee(self, record: MachineRecord) -> tuple[Machine, Step]:
-        """The step as the opening read has it, so that no receipt is filed for what will not happen."""
-        machine, removal = self._scan.snapshot.machines[record.key], self._removal_of(record)
-        if machine.instance is None:
-            with suppress(Ec2Error):
-                machine = replace(machine, instance=self._backstop.instances.look_up_one(record.key))
-        if machine.has_ended:
-            return machine, self._confirm(removal, Step(halt=BlockedBy.CHANGED), took_effect=True)
-        step = next_step(machine, record, removal, self._policy, self._backstop.now())
-        if step.rung is None:
-            return machine, self._confirm(removal, step)
-        halt = BlockedBy.PROTECTED if self._is_protected(machine, record) else None
-        return machine, replace(step, halt=halt or self._brakes.would_block(record, begun=removal is not None))
-
-    def _is_protected(self, machine: Machine, record: MachineRecord) -> bool:
-        """If we cannot tell we go on: EC2 refuses to terminate a protected instance, for us or for Karpenter."""
-        if machine.instance and record.identity.kind is not NodeKind.AUTO_MODE:
-            with suppress(Ec2Error):
-                return self._backstop.instances.is_protected(record.key)
-        return False
-
-    def _rehearse(self, record: MachineRecord, step: Step) -> Step:
-        return replace(step, halt=self._brakes.acquire(record, begun=False) or BlockedBy.DRY_RUN)
-
-    def _act(self, seen: MachineRecord, traces: ReceiptSummary) -> Step:
-        look = reread(self._backstop, self._scan, seen)
-        record, now = look.record, self._backstop.now()
-        if look.machine.has_ended:
-            return self._confirm(self._removal_of(seen), Step(halt=BlockedBy.CHANGED), took_effect=True)
-        removal = self._removal_of(record) if record else None
-        if record is None or not is_due(record, removal, self._settle, self._policy, now):
-            return Step(halt=BlockedBy.CHANGED)
-        step = next_step(look.machine, record, removal, self._policy, now)
-        if step.halt is BlockedBy.EC2_UNREADABLE and look.ec2_error:
-            raise look.ec2_error  # to be tried again, or one failed read would cost a whole round
-        if step.rung is None:
-            return self._confirm(removal, step)
-        if halt := self._brakes.acquire(record, begun=removal is not None):
-            return replace(step, halt=halt)
-        intent = removal_record_for(step.rung, look.machine, record, removal, self._incident, self._policy, now)
-        self._climb(look, record, replace(intent, traces=traces))
+                step = Wait(BlockedBy.FAILED, detail=error_message(error))
+                continue
+            logger.info("removal", machine=record.key, node=record.identity.name, step=repr(step))
+            break
         return step
 
-    def _climb(self, look: FreshRead, record: MachineRecord, intent: Removal) -> None:
-        earlier = self.removals.get(record.key)
-        self._save(intent)
+    def _take_step(self, scanned: MachineRecord) -> Acted | WouldAct | Wait:
+        # First as the scan has it, so that no receipt is stored for what will not happen.
+        machine = self._completed(self._scan.snapshot.machines[scanned.key], scanned)
+        step = self._decide(machine, scanned)
+        if isinstance(step, Acted | Wait):
+            return step
+        self._write_receipt(machine, scanned, step.action)
+        if isinstance(step, WouldAct):
+            return step if self._brakes.acquire(scanned) else Wait(BlockedBy.BREAKER)
+
+        fresh = reread(self._backstop, self._scan, scanned)
+        step = self._decide(replace(fresh.machine, protected=machine.protected), fresh.record)
+        if step == Wait(BlockedBy.EC2_UNREADABLE) and fresh.ec2_error:
+            raise fresh.ec2_error  # to be tried again, or one failed read would cost a whole round
+        if not isinstance(step, Act):
+            return step
+        assert fresh.record  # nothing is done to a machine without one
+        return self._record_and_act(step, fresh.machine, fresh.record)
+
+    def _completed(self, machine: Machine, record: MachineRecord) -> Machine:
+        """If we cannot tell we go on: EC2 refuses to terminate a protected instance, for us or for Karpenter."""
+        instances = self._backstop.instances
+        with suppress(Ec2Error):
+            machine = replace(machine, instance=machine.instance or instances.look_up_one(machine.key))
+            if not machine.has_ended and record.identity.kind is not NodeKind.AUTO_MODE:
+                machine = replace(machine, protected=instances.is_protected(machine.key))
+        return machine
+
+    def _decide(self, machine: Machine, record: MachineRecord | None) -> Step:
+        removal = self.removals.get(machine.key)
+        step = decide(machine, record, removal, self._brakes.read(), self._plan, self._backstop.now())
+        if isinstance(step, Acted) and removal and not removal.done:
+            self._save(replace(removal, done=True))
+        return step
+
+    def _write_receipt(self, machine: Machine, record: MachineRecord, action: RemovalAction) -> None:
+        """One receipt serves all the steps of a removal."""
+        if record.key not in self._summaries and not self._summary_of(record).receipt:
+            incident, reason = self._plan.incident, why_removed(record, self._plan.policy, self._backstop.now())
+            decision = ReceiptDecision(action, reason, incident.due_at or self._plan.at, incident.id)
+            self._summaries[record.key] = self._writer.write(machine, record, decision)
+
+    def _record_and_act(self, step: Act, machine: Machine, record: MachineRecord) -> Acted | Wait:
+        plan, earlier = self._plan, self.removals.get(record.key)
+        begun = continuing(earlier, record)
+        if not begun and not self._brakes.acquire(record):
+            return Wait(BlockedBy.BREAKER)
+        removal = removal_record_for(
+            step.action, machine, record, begun, plan.incident, plan.policy, self._backstop.now()
+        )
+        removal = replace(removal, traces=self._summary_of(record))
+        self._save(removal)
         try:
-            perform(self._backstop, intent.rung, look.machine, record.identity.name, intent.drain_until)
+            perform(self._backstop, step.action, machine, record.identity.name, removal.drain_until)
         except (Conflict, Protected):
             self._withdraw(record.key, earlier)  # certain to have had no effect, unlike a time-out
             raise
-        self._save(replace(intent, done=True))
+        self._save(replace(removal, done=True))
+        return Acted(step.action, step.terminate_at)
 
-    def _confirm(self, removal: Removal | None, step: Step, *, took_effect: bool = False) -> Step:
-        """A rung of this round whose answer we never heard is done if the machine shows its effect."""
-        if removal and removal.round == self._mark and (took_effect or step.halt is BlockedBy.UNDER_WAY):
-            self._save(replace(removal, done=True))
-            return _as_taken(removal)
-        return step
-
-    def _decision(self, record: MachineRecord, rung: RemovalAction) -> ReceiptDecision:
-        return ReceiptDecision(
-            rung, why_removed(record, self._policy, self._backstop.now()), self._mark, self._incident.id
-        )
-
-    def _removal_of(self, record: MachineRecord) -> Removal | None:
-        removal = self.removals.get(record.key)
-        return removal if removal and removal.continues(record) else None
+    def _summary_of(self, record: MachineRecord) -> ReceiptSummary:
+        begun = continuing(self.removals.get(record.key), record)
+        return self._summaries.get(record.key) or (begun.traces if begun else ReceiptSummary())
 
     def _save(self, removal: Removal) -> None:
         self._backstop.ledger.save_removal(removal)
@@ -194,12 +161,3 @@ class Remover:
         else:
             self._backstop.ledger.drop_removal(key)
             del self.removals[key]
-
-
-def _as_taken(removal: Removal) -> Step:
-    if removal.rung is RemovalAction.TERMINATE or removal.identity.kind is NodeKind.AUTO_MODE:
-        return Step(removal.rung)
-    return Step(
-        removal.rung,
-        then=removal.drain_until + (ESCALATE_AFTER if removal.rung is RemovalAction.DELETE_CLAIM else timedelta()),
-    )

@@ -20,27 +20,28 @@ from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident, Phase
-from gpu_backstop.core.removal.steps import ReceiptSummary, Removal, RemovalAction
+from gpu_backstop.core.removal.progress import ReceiptSummary, Removal
+from gpu_backstop.core.removal.steps import RemovalAction
 from tests.lambdas.adapters.stubs import stubbed
 from tests.lambdas.core.builders import at, changed, minutes
 from tests.paths import ROOT
 
 LEASE = timedelta(seconds=110)
 WHO = Identity(
-    "i-1",
-    "gpu-1",
-    "i-1",
-    "claim-1",
-    NodeKind.KARPENTER,
-    "p5.48xlarge",
-    "gpu",
-    "asg",
-    "us-east-1a",
-    "ami-1",
-    at(-9),
-    True,
-    True,
-    "uid-1",
+    key="i-1",
+    name="gpu-1",
+    instance_id="i-1",
+    claim_name="claim-1",
+    kind=NodeKind.KARPENTER,
+    instance_type="p5.48xlarge",
+    pool="gpu",
+    group="asg",
+    zone="us-east-1a",
+    ami="ami-1",
+    started=at(-9),
+    reserved=True,
+    spot=True,
+    node_uid="uid-1",
 )
 RECORD = MachineRecord(
     identity=WHO,
@@ -70,7 +71,7 @@ REMOVAL = Removal(
     traces=ReceiptSummary(("a/b",), ("clue",), "receipts/x", "error"),
 )
 OUTAGE = Outage(at(1), ReadFailure(ReadFailureCause.FORBIDDEN, "403"), at(11), at(11))
-BOOKS = LedgerState(
+STATE = LedgerState(
     probe=ProbeState(
         at(46), at(45), 5, 1234, NoticeHistory(True, at(3), at(4), frozenset({"blackout"})), OUTAGE, OUTAGE
     ),
@@ -119,27 +120,27 @@ def ledger(table):
 
 
 def write_everything(ledger):
-    ledger.release_lease(ledger.take_lease(at(0), LEASE), BOOKS.watch)
-    ledger.save_records({}, BOOKS.records)
-    ledger.change_incident(lambda _: BOOKS.incident)
+    ledger.release_lease(ledger.take_lease(at(0), LEASE), STATE.probe)
+    ledger.save_records({}, STATE.records)
+    ledger.change_incident(lambda _: STATE.incident)
     ledger.save_removal(REMOVAL)
-    ledger.save_quarantine(BOOKS.quarantines["i-1"])
-    ledger.change_breaker(lambda _: BOOKS.breaker)
-    ledger.reset_breaker(BOOKS.reset)
-    ledger.set_pause(BOOKS.pause)
-    ledger.save_quote("p5.48xlarge", BOOKS.quotes["p5.48xlarge"])
+    ledger.save_quarantine(STATE.quarantines["i-1"])
+    ledger.change_breaker(lambda _: STATE.breaker)
+    ledger.reset_breaker(STATE.reset)
+    ledger.set_pause(STATE.pause)
+    ledger.save_quote("p5.48xlarge", STATE.quotes["p5.48xlarge"])
 
 
 def test_what_is_written_reads_back_whole(ledger):
     assert ledger.read() == LedgerState()
     write_everything(ledger)
-    assert ledger.read() == BOOKS
+    assert ledger.read() == STATE
 
 
 def test_a_ledger_in_format_1_opens_whole(table, ledger):
     """The file is what a release stored. It is never edited: a later format needs a migration that passes this."""
     table.write_many(json.loads((ROOT / "tests/released/b0e8afe/ledger-format-1.json").read_text()))
-    assert ledger.read() == BOOKS
+    assert ledger.read() == STATE
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_one_probe_holds_the_lease_until_it_lets_go_or_must_be_dead(ledger):
     ledger.release_lease(first, ProbeState(in_scope=1))
     assert ledger.take_lease(at(3), LEASE) is None
     ledger.release_lease(second, ProbeState(in_scope=2))
-    assert ledger.take_lease(at(3), LEASE).watch == ProbeState(in_scope=2)
+    assert ledger.take_lease(at(3), LEASE).probe == ProbeState(in_scope=2)
 
 
 def test_a_change_that_loses_a_race_is_made_again_on_the_winners_result(ledger):
@@ -186,7 +187,7 @@ def test_a_swap_that_boto3_sends_again_after_it_took_effect_still_succeeds(table
 
 
 def test_the_removals_of_a_closed_incident_are_ignored_and_dropped(table, ledger):
-    ledger.change_incident(lambda _: BOOKS.incident)
+    ledger.change_incident(lambda _: STATE.incident)
     ledger.save_removals([REMOVAL, changed(REMOVAL, identity=Identity("i-2"), incident="20260101-0000")])
     assert list(ledger.read().removals) == ["i-1"]
     ledger.drop_closed_removals()

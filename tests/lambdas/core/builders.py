@@ -7,8 +7,9 @@ from gpu_backstop.core.fleet.model import Accelerators, Condition, Instance, Ins
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import observe
 from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.removal.steps import Removal
+from gpu_backstop.core.removal.progress import Removal
 
 START = datetime(2026, 12, 9, 2, 14, tzinfo=UTC)
 A_DAY_AGO = -24 * 60
@@ -131,3 +132,10 @@ def removal(rung, minute=45, drain_until=None, done=True):
         at=at(minute),
         done=done,
     )
+
+
+def ledger(machines, now, settings=None, *, removals=(), ec2_error=None, **stored):
+    """The snapshot, and the ledger after one look at `machines`, the look before having been at minute -1."""
+    snapshot, _ = scan(machines, now, settings, ec2_error=ec2_error)
+    before = LedgerState(ProbeState(last_seen=at(-1)), removals={r.identity.key: r for r in removals}, **stored)
+    return snapshot, before.after_scan(snapshot, settings or policy(), at(now))

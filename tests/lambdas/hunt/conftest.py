@@ -1,9 +1,9 @@
 import pytest
 
-from testing.hunt.rig import quiet_and_inline
+from testing.hunt.rig import as_in_lambda
 
 
 @pytest.fixture(autouse=True)
-def _quiet_and_inline():
-    with quiet_and_inline():
+def _as_in_lambda():
+    with as_in_lambda():
         yield

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -87,14 +86,13 @@ TestHunt.settings = settings(
 )
 
 
-@pytest.mark.parametrize(("lambdas", "how_many"), [(False, 100), (True, 40)], ids=["core", "lambdas"])
-def test_the_soaks_histories_reach_every_act_and_break_no_promise(lambdas, how_many):
-    tally = sum((histories.play(seed, lambdas=lambdas) for seed in range(how_many)), Counter())
+def test_the_soaks_histories_reach_every_act_and_break_no_promise():
+    tally = sum(map(histories.play, range(60)), Counter())
     assert tally.keys() >= {"cordon", "quarantine", "delete-claim", "terminate", "delete-node", "closing mails"}
     assert tally["breaker trips"]
 
 
 def test_a_seed_plays_the_same_history_again():
     first, second = [], []
-    assert histories.play(7, lambdas=True, trace=first) == histories.play(7, lambdas=True, trace=second)
+    assert histories.play(7, trace=first) == histories.play(7, trace=second)
     assert first == second

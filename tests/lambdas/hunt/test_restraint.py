@@ -1,11 +1,11 @@
 """What must be left alone, even in the middle of a round."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from gpu_backstop.adapters.ec2 import Ec2Error
-from gpu_backstop.round import remover
 from testing.hunt.fleet import MINUTE, written
 from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
 
@@ -22,9 +22,9 @@ def test_a_pause_holds_from_the_very_next_node():
     assert len(rig.deeds()) == 4
 
 
-def test_real_threads_remove_each_node_once(monkeypatch):
-    monkeypatch.setattr(remover, "ThreadPoolExecutor", ThreadPoolExecutor)
+def test_real_threads_remove_each_node_once():
     rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12)
+    rig.backstop = replace(rig.backstop, threads=ThreadPoolExecutor)
     rig.wait_until(5)
     nodes = [node for _, _, node in rig.deeds()]
     assert len(nodes) == len(set(nodes)) == 40 + 10

@@ -63,6 +63,14 @@ def test_each_failed_node_in_scope_has_its_finding_time_price_and_fate():
     assert all(source in " ".join(found["cannot_know"]) for source in ("EC2", "ledger"))
 
 
+@pytest.mark.parametrize(("deleted", "promised"), [(None, True), ("2026-12-09T02:50:00Z", False)])
+def test_a_cordon_is_not_promised_for_a_node_that_is_being_deleted(deleted, promised):
+    Path("backstop.yaml").write_text("quarantine: true")
+    degraded = next(node for node in NODES if node["metadata"]["name"] == "serve-1")
+    [found] = explain({**degraded, "metadata": {**degraded["metadata"], "deletionTimestamp": deleted}})["nodes"]
+    assert ("Cordoned at once" in found["outlook"]) is promised
+
+
 def test_the_deploy_page_shows_what_is_printed():
     first_lines = run(json.dumps(SAMPLE)).stdout.splitlines()[:10]
     assert "\n".join(first_lines) in (ROOT / "docs/deploy.md").read_text()

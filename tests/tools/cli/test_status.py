@@ -38,6 +38,17 @@ def test_each_node_is_removed_when_status_said_it_would_be(outage):
     assert foretold == {name: stamp(moment_of(fates[name].removed_minute)) for name in ("gpu-1", "gpu-2", "gpu-3")}
 
 
+def test_status_allows_for_the_longer_wait_in_a_blackout():
+    with deployed("gpu-1", settings={}, pools=[{"name": "gpu", "nodes": 6}]) as world:
+        world.advance_to(25)
+        world.happen(nodes=[f"gpu-{number}" for number in range(2, 7)], condition=SILENT)
+        world.advance_to(40)
+        foretold = [node["removal_at"] for node in report(world, "status")["nodes"]]
+        world.advance_to(60)
+        assert [fate.removed_minute for fate in observations.fates(world).values()] == [45, 60, 60, 60, 60, 60]
+    assert foretold == [stamp(moment_of(minute)) for minute in (45, 60, 60, 60, 60, 60)]
+
+
 def test_a_blind_or_dead_probe_is_never_reported_as_a_clean_cluster(world):
     world.happen(api="forbidden")
     world.advance()

@@ -9,27 +9,25 @@ from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, NodeKind
 from gpu_backstop.core.fleet.ownership import owner_tags
-from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.mass_failures import blackouts
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
-from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.health.snapshot import assemble, filter_nodes
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
-from gpu_backstop.core.removal.steps import RemovalAction, next_step
+from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.eligibility import needs_quarantine
+from gpu_backstop.core.removal.escalation import next_action
+from gpu_backstop.core.removal.steps import Act, RemovalAction
 from gpu_backstop.core.wording import cost_lines, count, dollars, grouped, join_first, nodes
 from gpu_backstop_cli.output import columns, say, say_marked, stamp, utc
-from gpu_backstop_cli.status.nodes import Outlook, bill_json
+from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
 
 # With the last look this long ago, each clock starts when the cluster says that its fault did.
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_IN_A_GROUP = 20
-_RUNGS = {
+_ACTIONS = {
     RemovalAction.DELETE_CLAIM: "The backstop deletes its NodeClaim.",
     RemovalAction.CORDON: "The backstop cordons it.",
     RemovalAction.TERMINATE: "The backstop terminates its instance.",
-    None: "It is already draining or being deleted.",
 }
 
 
@@ -42,34 +40,33 @@ class ClusterObjects:
 
 
 class Explanation:
-    def __init__(self, look: ClusterObjects, policy: Policy, now: datetime) -> None:
-        self._look, self._policy, self._now = look, policy, now
-        self._snapshot = snapshot = assemble(filter_nodes(look.nodes, (), policy), claims=look.claims)
-        records = observe_all(snapshot, {}, {}, ScanTimes(now, _LONG_AGO), policy)
-        regions = (node.labels.get("topology.kubernetes.io/region") for node in look.nodes)
+    def __init__(self, objects: ClusterObjects, policy: Policy, now: datetime) -> None:
+        self._objects, self._policy, self._now = objects, policy, now
+        self._snapshot = snapshot = assemble(filter_nodes(objects.nodes, (), policy), claims=objects.claims)
+        self._state = LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now)
+        regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
-        self._outlook = Outlook(LedgerState(records=records), snapshot, prices, now)
-        self._diagnosis = Diagnosis(snapshot, look.blocked_at, now)
-        self._bill = prices.bill_for(self._outlook.failed, now)
+        self._failed = FailedNodes(self._state, policy, prices, now)
+        self._diagnosis = Diagnosis(snapshot, objects.blocked_at, now)
         self._out_of_scope = sum(1 for machine in snapshot.out_of_scope if machine.node and not machine.node.is_ready)
 
     def as_json(self) -> dict[str, object]:
         return {
-            "nodes": [self._node_json(record) for record in self._outlook.failed],
+            "nodes": [self._node_json(record) for record in self._failed.records],
             "now": stamp(self._now),
-            "total": len(self._look.nodes),
+            "total": len(self._objects.nodes),
             "in_scope": self._snapshot.counts.in_scope,
             "not_ready_out_of_scope": self._out_of_scope,
-            "cost": bill_json(self._bill),
+            "cost": bill_json(self._failed.bill),
             "warnings": self._warnings(),
             "cannot_know": self._unknowns(),
         }
 
     def show(self) -> None:
-        failed, watched = self._outlook.failed, nodes(self._snapshot.counts.in_scope, self._policy)
-        total = count(len(self._look.nodes), "node")
+        failed, watched = self._failed.records, nodes(self._snapshot.counts.in_scope, self._policy)
+        total = count(len(self._objects.nodes), "node")
         say(f"{len(failed):,} of {watched} failed at {utc(self._now, self._now)} ({total} in all).")
-        say(*cost_lines(self._bill), *self._warnings())
+        say(*cost_lines(self._failed.bill), *self._warnings())
         if self._out_of_scope:
             say(f"NotReady but out of scope, and never touched: {count(self._out_of_scope, 'node')}.")
         for (finding, why, fate), members in grouped(failed, self._story).items():
@@ -84,16 +81,16 @@ class Explanation:
 
     def _node_json(self, record: MachineRecord) -> dict[str, object]:
         untimed = {} if _is_timed(record) else {"failed_minutes": None}
-        return self._outlook.node_json(record, self._say_fate) | untimed | {"why_unrepaired": self._why(record)}
+        return self._failed.node_json(record, self._describe_fate) | untimed | {"why_unrepaired": self._why(record)}
 
     def _story(self, record: MachineRecord) -> tuple[str, str, tuple[str, ...]]:
-        return record.fault.evidence if record.fault else "", self._why(record), tuple(self._say_fate(record))
+        return record.fault.evidence if record.fault else "", self._why(record), tuple(self._describe_fate(record))
 
     def _why(self, record: MachineRecord) -> str:
         return self._diagnosis.why_unrepaired(record)
 
     def _row(self, record: MachineRecord) -> list[str]:
-        identity, usd = record.identity, self._outlook.prices.rate(record.identity).usd_per_hour
+        identity, usd = record.identity, self._failed.prices.rate(record.identity).usd_per_hour
         return [
             identity.name,
             identity.instance_type or "unknown type",
@@ -102,18 +99,17 @@ class Explanation:
             "; ".join(record.flaws),
         ]
 
-    def _say_fate(self, record: MachineRecord) -> list[str]:
-        lines, policy = self._outlook.say_fate(record), self._policy
-        spared = spare_reasons(record, policy, self._now) - {SpareReason.FINDING, SpareReason.BOOTING}
-        if policy.quarantines_nodes and record.finding is Finding.DEGRADED and not spared:
+    def _describe_fate(self, record: MachineRecord) -> list[str]:
+        lines, policy, machine = self._failed.describe_fate(record), self._policy, self._snapshot.machines[record.key]
+        if policy.quarantines_nodes and needs_quarantine(machine, record, policy, self._now):
             lines.insert(0, "Cordoned at once, as quarantine is on.")
-        if at := self._outlook.removal_times.get(record.key):
-            return lines if policy.dry_run else [*lines, *self._say_rungs(record, at)]
+        if at := self._failed.removal_at(record):
+            return lines if policy.dry_run else [*lines, *self._describe_steps(record, at)]
         notice = record.clock.reaches(policy.alert_after) if record.clock else self._now
         when = "now" if notice <= self._now else f"at {utc(notice, self._now)}"
         return [*lines, f"A notice is due {when}, and again every {format_duration(policy.remind_every)}."]
 
-    def _say_rungs(self, record: MachineRecord, at: datetime) -> list[str]:
+    def _describe_steps(self, record: MachineRecord, at: datetime) -> list[str]:
         """As if its instance ran and had the cluster's tag, and a Karpenter node had its NodeClaim."""
         machine = self._snapshot.machines[record.key]
         has_claim = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
@@ -122,38 +118,40 @@ class Explanation:
             claim=machine.claim or (NodeClaim("", "") if has_claim else None),
             instance=Instance(record.key, InstanceState.RUNNING, tags=owner_tags(self._policy.cluster)),
         )
-        step = next_step(assumed, record, None, self._policy, at)
-        then = (
-            f" If the instance still runs at {utc(step.then, self._now)}, the next round terminates it."
-            if step.then
-            else ""
-        )
-        return [_RUNGS[step.rung] + then]
+        step = next_action(assumed, record, None, self._policy, at)
+        first = _ACTIONS[step.action] if isinstance(step, Act) else "It is already draining or being deleted."
+        if step.terminate_at is None:
+            return [first]
+        return [
+            f"{first} If the instance still runs at {utc(step.terminate_at, self._now)}, the next round terminates it."
+        ]
 
     def _warnings(self) -> list[str]:
         return [
             f"Blackout: {blackout.silent} of {blackout.running} nodes in {blackout.where} are silent. "
             "The cause is probably the network or the control plane."
-            for blackout in blackouts(self._snapshot)
+            for blackout in self._state.probe.blackouts
         ]
 
     def _unknowns(self) -> list[str]:
-        look, wait = self._look, format_duration(self._policy.alert_after)
+        objects, wait = self._objects, format_duration(self._policy.alert_after)
         unknowns = [
             "Without EC2: whether an instance still runs, or is protected, tagged, held by a tag or on a reservation; "
             "and instances with no Node.",
             "Without the ledger: earlier failed spells, pauses, quarantines and the breaker. Times run from each "
             "condition's lastTransitionTime, which restarts at every flap.",
             f"The times above are for a backstop that was already watching. A new one removes nothing for {wait}.",
-            *look.gaps,
+            *objects.gaps,
         ]
-        if not look.claims and any(node.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) for node in look.nodes):
+        if not objects.claims and any(node.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) for node in objects.nodes):
             unknowns.append(
                 "Without NodeClaims: GPUs that never registered, and deletions or reboots under way. "
                 "Use: kubectl get nodes,nodeclaims -o json"
             )
-        joined = {node.instance_id for node in look.nodes}
-        if nodeless := [claim.name for claim in look.claims if claim.instance_id and claim.instance_id not in joined]:
+        joined = {node.instance_id for node in objects.nodes}
+        if nodeless := [
+            claim.name for claim in objects.claims if claim.instance_id and claim.instance_id not in joined
+        ]:
             unknowns.append(
                 f"Whether the instances of the NodeClaims with no Node are billing: {join_first(nodeless)}."
             )

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.fleet.model import CORDONED_FOR, Node
+from gpu_backstop.core.fleet.model import CORDONED_FOR, Node, Purpose
 from gpu_backstop.core.health.findings import faults_of
 from gpu_backstop.core.health.records import Identity, Quarantine
 from gpu_backstop.core.rbac import Resource, Right
-from gpu_backstop.core.removal.receipts import RECEIPT_VERSION
+from gpu_backstop.core.removal.receipts import header
 from gpu_backstop_cli.connect.lookup import find_node
 from gpu_backstop_cli.exits import Refused, Unable
 from gpu_backstop_cli.failures import explain_failure
@@ -54,7 +54,7 @@ def readmit(backstop: Backstop, name: str, request: ReadmitRequest) -> Readmissi
     if objections and not request.forced:
         raise Refused("\n".join([f"{node.name} stays in quarantine:", *(f"- {line}" for line in objections)]))
     if _has_our_cordon(node):
-        backstop.cluster.try_right(Right("patch", Resource.NODES, "Lift the cordon."))
+        backstop.cluster.try_right(Right("patch", Resource.NODES))
     receipt = _record(backstop, node, quarantine, request, objections)
     backstop.ledger.drop_quarantine(node.key)
     try:
@@ -104,21 +104,17 @@ def _doubts(request: ReadmitRequest, node: Node) -> Sequence[str]:
 
 
 def _has_our_cordon(node: Node) -> bool:
-    return node.annotations.get(CORDONED_FOR) == "quarantine"
+    return node.annotations.get(CORDONED_FOR) == Purpose.QUARANTINE
 
 
 def _record(
     backstop: Backstop, node: Node, quarantine: Quarantine | None, request: ReadmitRequest, objections: list[str]
 ) -> str:
-    site, now = backstop.site, backstop.now()
+    now = backstop.now()
+    identity = quarantine.identity if quarantine else Identity(node.key, node.name, node.instance_id)
     key = receipt_key(node.name, node.key, "readmit", now)
     receipt = {
-        "version": RECEIPT_VERSION,
-        "cluster": site.cluster,
-        "account": site.account,
-        "region": site.region,
-        "collected_at": now,
-        "identity": quarantine.identity if quarantine else Identity(node.key, node.name, node.instance_id),
+        **header(backstop.site, identity, now),
         "decision": {
             "action": "readmit",
             "reason": request.reason or "the required DCGM tests passed, and the node shows no fault",

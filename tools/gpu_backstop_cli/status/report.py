@@ -3,13 +3,11 @@
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot
 from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.wording import cost_lines, count, dollars, nodes
 from gpu_backstop_cli.output import say, say_marked, stamp, utc
 from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
-from gpu_backstop_cli.status.nodes import Outlook, bill_json
+from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
 from gpu_backstop_cli.status.probe_health import probe_problems
 
 
@@ -18,13 +16,11 @@ class Status:
         self._site, self._policy = backstop.site, backstop.policy
         self._state = state = backstop.ledger.read()
         self._now = backstop.now()
-        self._outlook = Outlook(
-            state, Snapshot(NodeCounts(state.probe.in_scope), {}), backstop.price_book(state), self._now
-        )
+        self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now)
         self.probe_problems = probe_problems(state.probe, self._now)
 
     def as_json(self) -> dict[str, object]:
-        state, outlook, incident = self._state, self._outlook, self._state.incident
+        state, failed, incident = self._state, self._failed, self._state.incident
         pause = state.active_pause(self._now)
         return {
             "cluster": self._site.cluster,
@@ -51,12 +47,12 @@ class Status:
             "pause": {"until": stamp(pause.until), "by": pause.by or None} if pause else None,
             "breaker": breaker_json(state, self._policy.breaker, self._now),
             "in_scope": state.probe.in_scope if state.probe.last_seen else None,
-            "nodes": [outlook.node_json(record, self._say_fate) for record in outlook.failed],
-            "cost": bill_json(outlook.prices.bill_for(outlook.failed, self._now)),
+            "nodes": [failed.node_json(record, failed.describe_fate) for record in failed.records],
+            "cost": bill_json(failed.bill),
         }
 
     def show(self) -> None:
-        site, probe, failed = self._site, self._state.probe, self._outlook.failed
+        site, probe, failed = self._site, self._state.probe, self._failed.records
         say(
             f"The backstop of {site.cluster}, account {site.account}, {site.region}, at {utc(self._now, self._now)}", ""
         )
@@ -74,7 +70,7 @@ class Status:
         seen = f"{len(failed):,} failed and {nodes(probe.in_scope, self._policy)} in all"
         say_marked("NODES", "bold", f"{seen}, when last seen at {utc(probe.last_seen, self._now)}.")
         if failed:
-            say("", *list_nodes(failed, self._now, self._say_fate))
+            say("", *list_nodes(failed, self._now, self._failed.describe_fate))
 
     def _describe_incident(self) -> list[str]:
         incident, removals, now = self._state.incident, self._state.removals, self._now
@@ -98,21 +94,15 @@ class Status:
         return [*(lines or ["Not paused."]), *describe_breaker(self._state, self._policy.breaker, self._now)]
 
     def _describe_cost(self) -> list[str]:
-        lines = cost_lines(self._outlook.prices.bill_for(self._outlook.failed, self._now))
+        lines = cost_lines(self._failed.bill)
         if usd := self._wasted().usd_so_far:
             lines.append(f"{dollars(usd)} was billed while failed by the instances that this incident has stopped.")
         return lines
 
-    def _say_fate(self, record: MachineRecord) -> list[str]:
-        removal = self._state.removals.get(record.key)
-        if removal and removal.done and removal.continues(record):
-            return [f"Being removed: {removal.rung} at {utc(removal.at, self._now)}."]
-        return self._outlook.say_fate(record)
-
     def _wasted(self) -> Bill:
         """An instance that left since the last round has no stop time yet. It is counted up to our last step."""
-        failed = {record.key for record in self._outlook.failed}
+        failed = {record.key for record in self._failed.records}
         gone = (r for key, r in self._state.removals.items() if r.ended or key not in self._state.records)
-        return self._outlook.prices.bill(
+        return self._failed.prices.bill(
             (r.identity, (r.ended or r.at) - r.failed_since) for r in gone if r.identity.key not in failed
         )

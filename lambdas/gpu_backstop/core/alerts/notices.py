@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.health.mass_failures import Blackout, Churn, blackouts, churns
+from gpu_backstop.core.health.mass_failures import Blackout, Churn, churns
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker
 from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
@@ -44,16 +43,15 @@ class Digest:
 
 
 def review(
-    snapshot: Snapshot,
     records: Mapping[str, MachineRecord],
+    blackouts: tuple[Blackout, ...],
     breaker: Breaker,
     told: NoticeHistory,
     policy: Policy,
     now: datetime,
 ) -> tuple[Digest | None, NoticeHistory]:
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
-    dark = blackouts(snapshot)
-    blackout_since = (told.blackout_since or now) if dark else None
+    blackout_since = (told.blackout_since or now) if blackouts else None
     failed = [record for record in records.values() if record.fault]
     digest = Digest(
         spared=tuple(r for r in failed if r.failed_for(now) >= policy.alert_after and not is_removable(r, policy, now)),
@@ -61,7 +59,7 @@ def review(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
         heads_up=tuple(r for r in failed if _deserves_heads_up(r, policy, now)),
-        blackouts=tuple(dark) if blackout_since and now - blackout_since >= BLACKOUT_AFTER else (),
+        blackouts=blackouts if blackout_since and now - blackout_since >= BLACKOUT_AFTER else (),
         churns=tuple(churns(records.values())),
         breaker=breaker if breaker.tripped_at and policy.breaker.enabled else None,
     )

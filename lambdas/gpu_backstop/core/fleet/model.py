@@ -32,6 +32,13 @@ def is_accelerated_type(instance_type: str) -> bool:
     return _ACCELERATED_TYPE.match(instance_type) is not None
 
 
+class Purpose(StrEnum):
+    """Why the backstop acts on a node. It is the value of `CORDONED_FOR`."""
+
+    REMOVAL = "removal"
+    QUARANTINE = "quarantine"
+
+
 class NodeKind(StrEnum):
     """Who launched a node, which decides how it can be removed."""
 
@@ -203,6 +210,7 @@ class Machine:
     node: Node | None = None
     claim: NodeClaim | None = None
     instance: Instance | None = None  # None: it has none, or EC2 could not be asked
+    protected: bool = False  # against termination; it is asked only of a node that is due
 
     @property
     def state(self) -> InstanceState | None:

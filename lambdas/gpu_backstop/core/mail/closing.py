@@ -1,7 +1,5 @@
 """The mail that ends an incident. It says "all clear" only when no in-scope node is failed."""
 
-from collections.abc import Mapping
-
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
@@ -9,12 +7,12 @@ from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.steps import Removal
+from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, join_first, nodes, unpriced_lines
 
 
-def closing_mail(context: MailContext, incident: Incident, removals: Mapping[str, Removal]) -> Mail:
-    policy, now = context.policy, context.now
+def closing_mail(context: MailContext, incident: Incident) -> Mail:
+    policy, removals, now = context.policy, context.state.removals, context.now
     failed = context.failed()
     bill = context.prices.bill_for(failed, now)
     stopped = [removal for removal in removals.values() if removal.ended]

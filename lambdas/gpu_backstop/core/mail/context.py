@@ -3,38 +3,67 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
-from gpu_backstop.core.mail.listing import fate, list_nodes
+from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.mail.listing import BRAKED, describe_exemptions, list_nodes
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker, Pause
+from gpu_backstop.core.removal.forecast import Due, Forecast
+from gpu_backstop.core.removal.steps import Wait
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import count
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class MailContext:
     site: Site
     policy: Policy
     prices: PriceBook
     snapshot: Snapshot
-    records: Mapping[str, MachineRecord]
-    breaker: Breaker
-    pause: Pause | None  # if it is active
+    state: LedgerState  # as it will be once this mail has gone
     now: datetime
+
+    @property
+    def breaker(self) -> Breaker:
+        return self.state.breaker
+
+    @property
+    def pause(self) -> Pause | None:
+        return self.state.active_pause(self.now)
+
+    @cached_property
+    def forecasts(self) -> Mapping[str, Forecast]:
+        return self.state.forecast(self.policy, self.now)
 
     def at(self, time: datetime) -> str:
         return format_time(time, self.now)
 
     def failed(self) -> list[MachineRecord]:
-        return self.prices.dearest_first(record for record in self.records.values() if record.fault)
+        return self.prices.dearest_first(self.state.failed)
+
+    def fate(self, record: MachineRecord) -> list[str]:
+        """Why the node is not removed now, and when it will be."""
+        lines = describe_exemptions(record, self.policy, self.now)
+        match self.forecasts.get(record.key):
+            case Due() as due:
+                verb = "Would be removed" if self.policy.dry_run else "Will be removed"
+                lines.append(f"{verb} {self.when(due)}, unless it recovers.")
+            case Wait(reason):
+                lines.append(BRAKED[reason])
+        return lines
+
+    def when(self, due: Due) -> str:
+        earliest, latest = self.at(due.earliest), self.at(due.latest)
+        return f"at {earliest}" if earliest == latest else f"between {earliest} and {latest}"
 
     def list_with_fates(self, title: str, records: Iterable[MachineRecord]) -> list[str]:
-        listed = list_nodes(self.prices.dearest_first(records), self.now, lambda r: fate(r, self.policy, self.now))
+        listed = list_nodes(self.prices.dearest_first(records), self.now, self.fate)
         return [title, *listed] if listed else []
 
     def out_of_scope(self) -> list[str]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.health.mass_failures import blackouts
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
@@ -15,7 +14,8 @@ from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.steps import BlockedBy, Outcome, Removal, RemovalAction, Step
+from gpu_backstop.core.removal.progress import Outcome
+from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
 
 _MOST_POOLS = 5
@@ -28,12 +28,12 @@ _VERBS = {
     Finding.NO_GPU: "stopped offering GPUs",
     Finding.UNJOINED: "had no Node",
 }
-_DEEDS = {
+_ACTIONS = {
     RemovalAction.CORDON: ("Cordoned", "Cordon", "node"),
     RemovalAction.DELETE_CLAIM: ("Deleted", "Delete", "NodeClaim"),
     RemovalAction.TERMINATE: ("Terminated", "Terminate", "instance"),
 }
-# Each halt that needs a person: its words in the subject, what happened, and what to do.
+# Each wait that needs a person: its words in the subject, what happened, and what to do.
 _STUCK = {
     BlockedBy.PROTECTED: (
         "termination protection",
@@ -62,20 +62,13 @@ _STUCK = {
         "Check that these faults are real and that new nodes would work, then reset the breaker.",
     ),
     BlockedBy.PAUSED: ("paused", "paused", "Resume, or let the pause run out. The nodes bill meanwhile."),
-    BlockedBy.DRY_RUN: (
-        "dry run, would remove",
-        "",
-        "This is a dry run. Remove the nodes yourself, or turn dry_run off.",
-    ),
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    incident: Incident
     plan: Plan
     outcomes: Mapping[str, Outcome]  # one for each node that was due
-    removals: Mapping[str, Removal]
     blocked_at: Mapping[str, datetime]
 
 
@@ -95,18 +88,19 @@ class _RoundMail:
         self.policy = context.policy
         self.due = context.prices.dearest_first(report.plan.due)
         self.failed = context.prices.dearest_first((*report.plan.due, *report.plan.too_young))
-        self.halted = grouped(self.due, lambda record: self.step(record).halt)
-        self.stuck = [halt for halt in _STUCK if halt in self.halted]
+        steps = [(record, report.outcomes[record.key].step) for record in self.due]
+        self.acted = [(record, step) for record, step in steps if isinstance(step, Acted)]
+        self.would_act = [(record, step) for record, step in steps if isinstance(step, WouldAct)]
+        self.waits = {record.key: step for record, step in steps if isinstance(step, Wait)}
+        self.waiting = grouped((r for r in self.due if r.key in self.waits), lambda r: self.waits[r.key].reason)
+        self.stuck = [reason for reason in _STUCK if reason in self.waiting]
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
-        self.next_round = report.incident.next_round_at(self.policy, self.now)
-
-    def step(self, record: MachineRecord) -> Step:
-        return self.report.outcomes[record.key].step
+        self.next_round = report.plan.incident.next_round_at(self.policy, self.now)
 
     def write(self) -> Mail:
         context = self.context
         bill = context.prices.bill_for(self.failed, self.now)
-        action_needed = bool(self.stuck or self.tripped or context.snapshot.ec2_error)
+        action_needed = bool(self.stuck or self.would_act or self.tripped or context.snapshot.ec2_error)
         findings = {record.finding for record in self.failed}
         state = f"{nodes(len(self.failed), self.policy)} {'down' if findings == {Finding.DOWN} else 'failed'}"
         headline = f"{state}{hourly(bill)}" if self.failed else "Incident still open"
@@ -118,10 +112,10 @@ class _RoundMail:
             [
                 *self.stories(),
                 [
-                    *section("DONE", self.deeds(None)),
-                    *section("WOULD", self.deeds(BlockedBy.DRY_RUN)),
+                    *section("DONE", self.done()),
+                    *section("WOULD", _describe_actions(self.would_act, None)),
                     *section("STUCK", self.obstacles()),
-                    *section("WAITING", self.waits()),
+                    *section("WAITING", self.pending()),
                     *section("YOU", self.requests()),
                     *section("IMPACT", self.impact()),
                     *section("CLUE", self.clues()),
@@ -133,20 +127,21 @@ class _RoundMail:
                 self.commands(),
             ],
             action_needed=action_needed,
-            ref=reference(self.report.incident),
+            ref=reference(self.report.plan.incident),
         )
 
     def verdict(self) -> str:
         if self.stuck:
             return _STUCK[self.stuck[0]][0]
+        if self.would_act:
+            return "dry run, would remove"
         if self.tripped:
             return "breaker tripped"
         if self.context.snapshot.ec2_error:
             return "EC2 unreadable"
-        rungs = {self.step(record).rung for record in self.halted.get(None, ())}
-        if rungs == {RemovalAction.TERMINATE}:
+        if {step.action for _, step in self.acted} == {RemovalAction.TERMINATE}:
             return "terminated"
-        return "removing" if self.halted.keys() - {BlockedBy.CHANGED} else "watching"
+        return "removing" if self.acted or self.waiting.keys() - {BlockedBy.CHANGED} else "watching"
 
     def stories(self) -> Iterator[list[str]]:
         snapshot = self.context.snapshot
@@ -158,12 +153,12 @@ class _RoundMail:
             yield [self.lead(records), *_cut(lines)]
         if len(pools) > _MOST_POOLS:
             yield [f"And {count(sum(map(len, pools[_MOST_POOLS:])), 'more node')} in other pools."]
-        if dark := blackouts(snapshot):
+        if dark := self.context.state.probe.blackouts:
             where = join_first([blackout.where for blackout in dark])
             yield [f"Blackout: most of {where} is silent. The cause is probably the network or the control plane."]
 
     def deleted_by_us(self, record: MachineRecord) -> bool:
-        removal = self.report.removals.get(record.key)
+        removal = self.context.state.removals.get(record.key)
         claim = self.context.snapshot.machines[record.key].claim
         return bool(removal and claim and claim.deleting_since and claim.deleting_since >= removal.started - _SKEW)
 
@@ -180,39 +175,34 @@ class _RoundMail:
         when = f"at {self.context.at(self.now - longest)} UTC, {format_duration(longest)} ago"
         return f"{who} {_VERBS.get(first.finding or Finding.DOWN)}{'' if together else ', the first'} {when}."
 
-    def deeds(self, halt: BlockedBy | None) -> list[str]:
-        lines = []
-        for rung, records in grouped(self.halted.get(halt, ()), lambda record: self.step(record).rung).items():
-            if rung is not None:
-                did, do, noun = _DEEDS[rung]
-                what = f"{count(len(records), noun)} ({names(records)})"
-                lines.append(f"{do} {what}." if halt else f"{did} {what} at {self.context.at(self.now)}.")
-        if halt is None:
-            ended = [removal.identity.name for removal in self.report.removals.values() if removal.ended]
-            lines += [f"EC2 shows {count(len(ended), 'instance')} stopped ({join_first(ended)})."] if ended else []
-            errors = [o.traces.receipt_error for o in self.report.outcomes.values() if o.traces.receipt_error]
-            lines += [f"No receipt could be stored for {count(len(errors), 'node')}: {errors[0]}"] if errors else []
+    def done(self) -> list[str]:
+        lines = _describe_actions(self.acted, self.context.at(self.now))
+        if ended := [removal.identity.name for removal in self.context.state.removals.values() if removal.ended]:
+            lines.append(f"EC2 shows {count(len(ended), 'instance')} stopped ({join_first(ended)}).")
+        if errors := [error for outcome in self.report.outcomes.values() if (error := outcome.summary.receipt_error)]:
+            lines.append(f"No receipt could be stored for {count(len(errors), 'node')}: {errors[0]}")
         return lines
 
     def obstacles(self) -> list[str]:
         lines = [self.context.describe_breaker()] if self.tripped else []
-        lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.halted else []
-        for halt in self.stuck:
-            if what := _STUCK[halt][1]:
-                causes = grouped(self.halted[halt], lambda record: self.step(record).detail)
-                lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
+        lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.waiting else []
+        for reason in self.stuck:
+            what, causes = _STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
+            lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
         if error := self.context.snapshot.ec2_error:
             lines.append(f"EC2 cannot confirm that any instance has stopped: {error}")
         return lines
 
-    def waits(self) -> list[str]:
-        waiting = {
+    def pending(self) -> list[str]:
+        phrases = {
             BlockedBy.UNDER_WAY: "removal is under way",
             BlockedBy.DRAINING: "cordoned, and given time to finish its work",
             BlockedBy.QUEUED: "next in line, in the coming minutes",
             BlockedBy.CHANGED: "left alone, being recovered, held or gone on a fresh read",
         }
-        lines = [f"{names(self.halted[halt])}: {what}." for halt, what in waiting.items() if halt in self.halted]
+        lines = [
+            f"{names(self.waiting[reason])}: {what}." for reason, what in phrases.items() if reason in self.waiting
+        ]
         if young := self.report.plan.too_young:
             lines.append(
                 f"{names(young)}: down for under {format_duration(self.report.plan.settle)}, so not removed yet."
@@ -224,12 +214,15 @@ class _RoundMail:
         stuck |= {BlockedBy.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
         stuck |= {BlockedBy.EC2_UNREADABLE: None} if self.context.snapshot.ec2_error else {}
         at = self.context.at(self.next_round)
-        if stuck:
-            return [*(_STUCK[halt][2].format(cluster=self.policy.cluster) for halt in stuck), f"Next mail at {at}."]
-        deadlines = [then for record in self.due if (then := self.step(record).then)]
+        requests = [_STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
+        requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
+        if requests:
+            return [*requests, f"Next mail at {at}."]
+        steps: list[Acted | Wait] = [*(step for _, step in self.acted), *self.waits.values()]
+        deadlines = [step.terminate_at for step in steps if step.terminate_at]
         if not deadlines:
             return [f"Nothing now. We check again at {at}, and mail either way."]
-        last_resort = self.report.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
+        last_resort = self.report.plan.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
         if last_resort == self.next_round and not self.report.plan.too_young:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
@@ -244,11 +237,11 @@ class _RoundMail:
                 newest = snapshot.counts.newest.get(pool)
                 news = f"a node joined at {self.context.at(newest)}" if newest and newest > began else "no new node yet"
                 lines.append(f"Pool {pool}: {size - len(not_ready.get(pool, ())):,} of {size:,} Ready, {news}.")
-        pods = tallied(pod for outcome in self.report.outcomes.values() for pod in outcome.traces.workloads)
+        pods = tallied(pod for outcome in self.report.outcomes.values() for pod in outcome.summary.workloads)
         return [*lines, f"Pods hit: {pods}."] if pods else lines
 
     def clues(self) -> list[str]:
-        found = ((clue, record) for record in self.due for clue in self.report.outcomes[record.key].traces.clues)
+        found = ((clue, record) for record in self.due for clue in self.report.outcomes[record.key].summary.clues)
         by_clue = grouped(found, lambda pair: pair[0])
         return _cut([f"Console of {names([r for _, r in pairs])}: {clue}" for clue, pairs in by_clue.items()])
 
@@ -256,16 +249,25 @@ class _RoundMail:
         site, trip = self.context.site, self.context.breaker.trip
         if self.policy.dry_run:
             return commands.hold(site, self.failed[0].identity, self.now) if self.failed else []
-        terminated = {r.key for r in self.halted.get(None, ()) if self.step(r).rung is RemovalAction.TERMINATE}
+        terminated = {record.key for record, step in self.acted if step.action is RemovalAction.TERMINATE}
         to_hold = next((record for record in self.failed if record.key not in terminated), None)
-        protected = self.halted.get(BlockedBy.PROTECTED)
+        protected = self.waiting.get(BlockedBy.PROTECTED)
         return [
             *(commands.reset_breaker(site, trip) if self.tripped and trip else ()),
             *(commands.unprotect(site, protected[0].identity) if protected else ()),
             *(commands.resume(site) if self.context.pause else commands.pause(site, self.now)),
             *(commands.hold(site, to_hold.identity, self.now) if to_hold else ()),
-            *(commands.receipts(site) if any(r.traces.receipt for r in self.report.removals.values()) else ()),
+            *(commands.receipts(site) if any(r.traces.receipt for r in self.context.state.removals.values()) else ()),
         ]
+
+
+def _describe_actions(steps: Sequence[tuple[MachineRecord, Acted | WouldAct]], taken_at: str | None) -> list[str]:
+    lines = []
+    for action, pairs in grouped(steps, lambda pair: pair[1].action).items():
+        did, do, noun = _ACTIONS[action]
+        what = f"{count(len(pairs), noun)} ({names([record for record, _ in pairs])})"
+        lines.append(f"{did} {what} at {taken_at}." if taken_at else f"{do} {what}.")
+    return lines
 
 
 def _cut(lines: list[str]) -> list[str]:

@@ -8,10 +8,15 @@ from gpu_backstop.core.fleet.model import NodeKind
 from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, HoldSource
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
-from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions, overdue_at
+from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions
+from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
+BRAKED = {
+    BlockedBy.PAUSED: "Not removed while the backstop is paused.",
+    BlockedBy.BREAKER: "Not removed while the breaker is tripped.",
+}
 _MOST_NODES = 20
 _MOST_GROUPS = 10
 _ELSEWHERE = {NodeKind.FARGATE: "on Fargate", NodeKind.HYBRID: "a hybrid node", NodeKind.HYPERPOD: "a HyperPod node"}
@@ -49,15 +54,6 @@ def _row(record: MachineRecord, now: datetime) -> str:
     instance = identity.instance_id if identity.instance_id != identity.name else None
     flaws = f"({'; '.join(record.flaws)})" if record.flaws else None
     return "  ".join(filter(None, (identity.name, instance, format_duration(record.failed_for(now)), flaws)))
-
-
-def fate(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:
-    """Why the node is not removed now, and when it will be."""
-    lines = describe_exemptions(record, policy, now)
-    if when := overdue_at(record, policy, now):
-        verb = "Would be removed" if policy.dry_run else "Will be removed"
-        lines.append(f"{verb} at {format_time(max(when, now), now)}, unless it recovers.")
-    return lines
 
 
 def describe_exemptions(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:

@@ -10,10 +10,11 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.mail.listing import fate, list_nodes
+from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.removal.eligibility import SpareReason, overdue_at, spare_reasons
+from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
+from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.wording import cost_lines, count, hourly, join_first, nodes
 
 _MOST_STORMS = 5
@@ -22,7 +23,7 @@ _MOST_STORMS = 5
 def notice_mail(context: MailContext, digest: Digest) -> Mail:
     site, policy, now = context.site, context.policy, context.now
     listed = {record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up)}
-    doomed = [record for record in context.failed() if overdue_at(record, policy, now)]
+    doomed = [record for record in context.failed() if record.key in context.forecasts]
     unheld = [
         r for r in (*digest.spared, *digest.found_at_install) if SpareReason.HELD not in spare_reasons(r, policy, now)
     ]
@@ -34,7 +35,7 @@ def notice_mail(context: MailContext, digest: Digest) -> Mail:
         headlines[0] + (f" (+{len(headlines) - 1} more)" if len(headlines) > 1 else ""),
         [
             [context.describe_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
-            _blackout(context, digest, doomed),
+            _blackout(context, digest),
             *(_churn(context, churn) for churn in digest.churns[:_MOST_STORMS]),
             context.list_with_fates(
                 "The backstop has just started, and found these failed. Their clocks start now.",
@@ -78,17 +79,16 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
         yield f"Heads-up: {which(digest.heads_up)} failed{rate(digest.heads_up)}"
 
 
-def _blackout(context: MailContext, digest: Digest, doomed: list[MachineRecord]) -> list[str]:
+def _blackout(context: MailContext, digest: Digest) -> list[str]:
     if not digest.blackouts:
         return []
-    policy, now = context.policy, context.now
-    first = min(filter(None, (overdue_at(record, policy, now) for record in doomed)), default=None)
+    first = min((due.earliest for due in context.forecasts.values() if isinstance(due, Due)), default=None)
     if first is None:
-        removal = "None of them is removable."
-    elif policy.dry_run:
-        removal = f"Removal would start at {context.at(max(first, now))}, but this is a dry run."
+        removal = "None of them is due for removal."
+    elif context.policy.dry_run:
+        removal = f"Removal would start at {context.at(first)}, but this is a dry run."
     else:
-        removal = f"Removal starts at {context.at(max(first, now))}. To keep the nodes, pause the backstop (below)."
+        removal = f"Removal starts at {context.at(first)}. To keep the nodes, pause the backstop (below)."
     return [
         *(
             f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are silent (Ready=Unknown)."
@@ -125,7 +125,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
         karpenters = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
         return [
             *(["Would be in quarantine, but this is a dry run."] if would_cordon else ()),
-            *fate(record, policy, now),
+            *context.fate(record),
             *([diagnosis.why_unrepaired(record)] if karpenters else ()),
         ]
 

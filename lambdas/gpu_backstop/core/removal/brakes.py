@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.policy import BreakerPolicy, Finding
+from gpu_backstop.core.policy import BreakerPolicy, Finding, Policy
+from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import parse_time, write_time
 
 
@@ -34,7 +36,7 @@ class Reset:
 
 @dataclass(frozen=True, slots=True)
 class CountedAction:
-    what: str  # "removal" or "quarantine"
+    what: Purpose
     at: datetime
 
 
@@ -55,12 +57,28 @@ class Breaker:
     def counted(self, policy: BreakerPolicy, now: datetime) -> dict[str, CountedAction]:
         return {key: action for key, action in self.actions.items() if now - action.at < policy.window}
 
-    def has_admitted(self, key: str, what: str, policy: BreakerPolicy, now: datetime) -> bool:
+    def has_admitted(self, key: str, what: Purpose, policy: BreakerPolicy, now: datetime) -> bool:
         action = self.actions.get(key)
         return action is not None and action.what == what and now - action.at < policy.window
 
-    def blocks(self, key: str, what: str, policy: BreakerPolicy, now: datetime) -> bool:
-        return self.tripped_at is not None and not self.has_admitted(key, what, policy, now)
+
+@dataclass(frozen=True, slots=True)
+class Brakes:
+    pause: Pause | None
+    breaker: Breaker
+
+    def is_paused(self, now: datetime) -> bool:
+        return self.pause is not None and self.pause.is_active(now)
+
+    def blocking(
+        self, record: MachineRecord, what: Purpose, policy: Policy, now: datetime, *, started: bool
+    ) -> BlockedBy | None:
+        """What has `started` is finished whatever the breaker says."""
+        if self.is_paused(now):
+            return BlockedBy.PAUSED
+        if self.breaker.tripped_at and not started and is_guarded(record, policy.breaker):
+            return None if self.breaker.has_admitted(record.key, what, policy.breaker, now) else BlockedBy.BREAKER
+        return None
 
 
 def breaker_limit(policy: BreakerPolicy, in_scope: int) -> int:

@@ -63,16 +63,17 @@ def is_overdue(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return is_removable(record, policy, now) and record.failed_for(now) >= policy.alert_after
 
 
+def spared_until(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
+    """When the last of its exemptions runs out; None if it has none that does."""
+    return max(filter(None, (exemption.until for exemption in exemptions(record, policy, now))), default=None)
+
+
 def overdue_at(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
     """When the node is overdue if nothing changes; None for never."""
-    if record.clock is None:
+    if record.clock is None or any(exemption.until is None for exemption in exemptions(record, policy, now)):
         return None
-    times = [record.clock.reaches(policy.alert_after)]
-    for exemption in exemptions(record, policy, now):
-        if exemption.until is None:
-            return None
-        times.append(exemption.until)
-    return max(times)
+    reached = record.clock.reaches(policy.alert_after)
+    return max(reached, spared_until(record, policy, now) or reached)
 
 
 def longest_failure(records: Iterable[MachineRecord], policy: Policy, now: datetime) -> timedelta:

@@ -7,14 +7,17 @@ from enum import StrEnum
 
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
-from gpu_backstop.core.removal.eligibility import overdue_at
+from gpu_backstop.core.removal.eligibility import is_overdue, overdue_at
 
 # Step Functions ends an execution at 25,000 history events. One step with its retries and mail makes fewer than 49.
 MAX_STEPS = 500
 HAND_OVER_AFTER = timedelta(days=1)
 # The backlog shares one 400 KB item. Nodes beyond it wait for the next round, as EC2's rate limit would make them.
 MAX_BACKLOG = 10_000
+READ_AGAIN_AFTER = timedelta(seconds=20)
+_READ_FOR = timedelta(minutes=2)
 _PROBE_PERIOD = timedelta(minutes=1)
+_UNKNOWN_FOR = timedelta(minutes=5)  # Step Functions may not know a new execution yet
 
 
 class Phase(StrEnum):
@@ -81,6 +84,20 @@ def open_(incident: Incident) -> Incident:
     return replace(incident, opened_at=incident.opened_at or incident.due_at)
 
 
+def open_if_overdue(incident: Incident, records: Iterable[MachineRecord], policy: Policy, now: datetime) -> Incident:
+    """The alarm is only a hint. A first round that finds nothing overdue lets the incident go, and sends no mail."""
+    is_real = incident.opened_at is not None or any(is_overdue(record, policy, now) for record in records)
+    return open_(incident) if is_real else release(incident)
+
+
+def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime | None:
+    """When a round whose scan failed tries it again. None once it has to mail with what it has."""
+    began, again = max(incident.due_at or now, incident.claimed_at or now), now + READ_AGAIN_AFTER
+    return (
+        again if incident.phase is not Phase.BACKLOG and again < began + min(_READ_FOR, policy.repeat_every) else None
+    )
+
+
 def await_mail(incident: Incident, backlog: Iterable[str], *, closing: bool) -> Incident:
     return replace(incident, phase=Phase.CLOSING if closing else Phase.MAILING, backlog=tuple(backlog)[:MAX_BACKLOG])
 
@@ -116,3 +133,12 @@ def should_hand_over(incident: Incident, now: datetime) -> bool:
     """Whether the execution should end and let a new one go on, before it nears Step Functions' limits."""
     aged = incident.claimed_at is not None and now - incident.claimed_at >= HAND_OVER_AFTER
     return aged or incident.steps >= MAX_STEPS
+
+
+def has_lost_its_holder(incident: Incident, is_running: bool | None, now: datetime) -> bool:
+    """`is_running` is what Step Functions says of the holder; None if it does not know it."""
+    return now - (incident.claimed_at or now) >= _UNKNOWN_FOR if is_running is None else not is_running
+
+
+def needs_execution(incident: Incident, *, overdue: bool) -> bool:
+    return incident.holder is None and (overdue or incident.opened_at is not None)

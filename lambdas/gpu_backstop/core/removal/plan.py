@@ -1,77 +1,62 @@
-"""What one round should do: which nodes go, and whether the incident is over."""
+"""Which nodes are due in one round, and whether the incident is over."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
-from gpu_backstop.core.health.mass_failures import blackouts
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.eligibility import SpareReason, is_overdue, is_removable, spare_reasons
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.steps import Removal
+from gpu_backstop.core.removal.progress import Removal, continuing
 
 # In an incident this old a new failure is unlikely to share a cause with the one that opened it.
 _OLD_INCIDENT = timedelta(hours=1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
-    due: tuple[MachineRecord, ...]
-    too_young: tuple[MachineRecord, ...]  # removable and `down`, but not for `settle` yet
-    settle: timedelta
-    clean: bool
+    policy: Policy
+    incident: Incident
+    records: Mapping[str, MachineRecord]
+    removals: Mapping[str, Removal]
+    in_blackout: bool
+    at: datetime
 
+    def is_due(self, record: MachineRecord, removal: Removal | None, now: datetime) -> bool:
+        """It is being removed, is overdue, or goes along with a node that is."""
+        if record.clock is None:
+            return False
+        if continuing(removal, record):
+            spared_for = spare_reasons(record, self.policy, now)
+            lost_its_node = record.finding is Finding.UNJOINED and spared_for == {SpareReason.FINDING}
+            return not spared_for or lost_its_node
+        goes_along = self._may_go_along(record, now) and record.clock.unbroken(now) >= self.settle
+        return goes_along or is_overdue(record, self.policy, now)
 
-def settle_time(snapshot: Snapshot, age: timedelta, policy: Policy) -> timedelta:
-    """How long a node must have been `down` to go along with the overdue ones."""
-    if age >= _OLD_INCIDENT or blackouts(snapshot):
-        return max(policy.settle, policy.alert_after - policy.repeat_every)
-    return policy.settle
+    @property
+    def settle(self) -> timedelta:
+        """How long a node must have been `down` to go along with the overdue ones."""
+        if self.in_blackout or self.at - (self.incident.opened_at or self.at) >= _OLD_INCIDENT:
+            return max(self.policy.settle, self.policy.alert_after - self.policy.repeat_every)
+        return self.policy.settle
 
+    @cached_property
+    def due(self) -> tuple[MachineRecord, ...]:
+        return tuple(r for r in self.records.values() if self.is_due(r, self.removals.get(r.key), self.at))
 
-def is_due(record: MachineRecord, removal: Removal | None, settle: timedelta, policy: Policy, now: datetime) -> bool:
-    if record.clock is None:
-        return False
-    if removal and removal.continues(record):
-        spared_for = spare_reasons(record, policy, now)
-        lost_its_node = record.finding is Finding.UNJOINED and spared_for == {SpareReason.FINDING}
-        return not spared_for or lost_its_node
-    if is_overdue(record, policy, now):
-        return True
-    return _is_removable_and_down(record, policy, now) and record.clock.unbroken(now) >= settle
+    @cached_property
+    def too_young(self) -> tuple[MachineRecord, ...]:
+        """They would go along, but have not been `down` for `settle` yet."""
+        due = {record.key for record in self.due}
+        return tuple(r for r in self.records.values() if r.key not in due and self._may_go_along(r, self.at))
 
+    @property
+    def is_over(self) -> bool:
+        # A round that is run again after a crash still owes the mail about what it did.
+        owes_mail = any(removal.round == self.incident.due_at for removal in self.removals.values())
+        return not (self.due or self.too_young or owes_mail)
 
-def plan_round(
-    snapshot: Snapshot,
-    records: Mapping[str, MachineRecord],
-    removals: Mapping[str, Removal],
-    incident: Incident,
-    policy: Policy,
-    now: datetime,
-) -> Plan:
-    settle = settle_time(snapshot, now - (incident.opened_at or now), policy)
-    due, too_young = [], []
-    for key, record in records.items():
-        if is_due(record, removals.get(key), settle, policy, now):
-            due.append(record)
-        elif _is_removable_and_down(record, policy, now):
-            too_young.append(record)
-    # A round that is run again after a crash still owes the mail about what it did.
-    untold = any(removal.round == incident.due_at for removal in removals.values())
-    return Plan(tuple(due), tuple(too_young), settle, clean=not (due or too_young or untold or snapshot.ec2_error))
-
-
-def newly_ended(removals: Mapping[str, Removal], snapshot: Snapshot, now: datetime) -> dict[str, Removal]:
-    """The removals whose instance EC2 now shows to have left `running`, with the time."""
-    ended = {}
-    for key, removal in removals.items():
-        machine = snapshot.machines.get(key)
-        if machine and machine.instance and not machine.may_be_running and not removal.ended:
-            ended[key] = replace(removal, ended=min(max(machine.instance.stopped or now, removal.started), now))
-    return ended
-
-
-def _is_removable_and_down(record: MachineRecord, policy: Policy, now: datetime) -> bool:
-    return record.finding is Finding.DOWN and is_removable(record, policy, now)
+    def _may_go_along(self, record: MachineRecord, now: datetime) -> bool:
+        return record.finding is Finding.DOWN and is_removable(record, self.policy, now)

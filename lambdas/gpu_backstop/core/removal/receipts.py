@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.site import Site
 
 RECEIPT_VERSION = 1
 CONSOLE_TAIL = 16_384  # characters
@@ -15,6 +16,11 @@ _MOST_WORKLOADS = 50
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 Json = Mapping[str, Any]
+
+
+def header(site: Site, identity: Identity, now: datetime) -> dict[str, object]:
+    where = {"cluster": site.cluster, "account": site.account, "region": site.region}
+    return {"version": RECEIPT_VERSION, **where, "collected_at": now, "identity": identity}
 
 
 def without_bulk(manifest: Json) -> Json:

@@ -3,6 +3,7 @@ import pytest
 from gpu_backstop.core.alerts.notices import NoticeHistory, after_sending, review
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, track
 from gpu_backstop.core.fleet.model import InstanceState
+from gpu_backstop.core.health.mass_failures import blackouts
 from gpu_backstop.core.removal.brakes import Breaker
 from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, scan
 
@@ -15,7 +16,7 @@ def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breake
     rules, records, told, sent = policy(**settings), {}, NoticeHistory(installed=installed), {}
     for minute in range(until + 1):
         snapshot, records = scan(fleet_at(minute), minute, rules, records=records, last=minute - 1)
-        digest, told = review(snapshot, records, breaker_at(minute), told, rules, at(minute))
+        digest, told = review(records, tuple(blackouts(snapshot)), breaker_at(minute), told, rules, at(minute))
         if digest:
             sent[minute] = digest
             records, told = after_sending(digest, records, told, at(minute))
@@ -69,8 +70,8 @@ def test_a_node_that_fails_after_a_clean_install_is_no_part_of_it():
 
 def test_an_install_notice_that_could_not_be_sent_is_still_due():
     snapshot, records = scan([machine()], 0)
-    _, told = review(snapshot, records, Breaker(), NoticeHistory(), policy(), at(0))
-    assert review(snapshot, records, Breaker(), told, policy(), at(1))[0].found_at_install
+    _, told = review(records, tuple(blackouts(snapshot)), Breaker(), NoticeHistory(), policy(), at(0))
+    assert review(records, tuple(blackouts(snapshot)), Breaker(), told, policy(), at(1))[0].found_at_install
 
 
 def test_a_heads_up_comes_once_and_only_for_removable_nodes():
@@ -149,6 +150,8 @@ def test_a_cluster_that_comes_and_goes_costs_one_pair_of_mails_an_hour():
 
 def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
     snapshot, records = scan([degraded()], 45)
-    digest, told = review(snapshot, records, Breaker(), NoticeHistory(installed=True), policy(), at(45))
+    digest, told = review(
+        records, tuple(blackouts(snapshot)), Breaker(), NoticeHistory(installed=True), policy(), at(45)
+    )
     marked, _ = after_sending(digest, records, told, at(45))
-    assert review(snapshot, marked, Breaker(), told, policy(), at(46))[0]
+    assert review(marked, tuple(blackouts(snapshot)), Breaker(), told, policy(), at(46))[0]

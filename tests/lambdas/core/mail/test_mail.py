@@ -30,8 +30,8 @@ from gpu_backstop.core.mail.watchdog import (
 )
 from gpu_backstop.core.removal.brakes import Breaker, Pause
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import plan_round
-from gpu_backstop.core.removal.steps import BlockedBy, Outcome, ReceiptSummary, RemovalAction, Step
+from gpu_backstop.core.removal.progress import Outcome, ReceiptSummary
+from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.core.site import Site
 from tests.lambdas.core.builders import (
@@ -44,6 +44,7 @@ from tests.lambdas.core.builders import (
     gpu_fault,
     instance,
     instance_id,
+    ledger,
     machine,
     policy,
     removal,
@@ -57,17 +58,17 @@ SITE = Site("prod", "111122223333", "us-east-1", "ledger", "receipts-bucket")
 WELL = [machine(number, "True") for number in (4, 5)]
 THREE = [machine(1), machine(2), machine(3)]
 TRACES = ReceiptSummary(("serve/llm",), (), "receipts/gpu-1/x.json")
-DELETED = Step(RemovalAction.DELETE_CLAIM, then=at(55))
+DELETED = Acted(RemovalAction.DELETE_CLAIM, at(55))
 TRIPPED = Breaker(tripped_at=at(45), limit=2)
 DENIED = ReadFailure(
     ReadFailureCause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"'
 )
 
 
-def context(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, **rules):
-    rules = policy(**rules)
-    snapshot, records = scan(machines, now, rules, ec2_error=ec2_error)
-    return MailContext(site, rules, PriceBook(rules), snapshot, records, breaker or Breaker(), pause, at(now))
+def context(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, removals=(), **rules):
+    rules, stored = policy(**rules), {"breaker": breaker or Breaker(), "pause": pause}
+    snapshot, state = ledger(machines, now, rules, removals=removals, ec2_error=ec2_error, **stored)
+    return MailContext(site, rules, PriceBook(rules), snapshot, state, at(now))
 
 
 def incident(now):
@@ -80,23 +81,21 @@ def removed(number, rung=RemovalAction.DELETE_CLAIM, seen=None, **fields):
 
 
 def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, **options):
-    seen, removals = context(machines, now, **options), {r.identity.key: r for r in removals}
-    plan = plan_round(seen.snapshot, seen.records, removals, incident(now), seen.policy, at(now))
+    seen = context(machines, now, removals=removals, **options)
+    plan = changed(seen.state, incident=incident(now)).plan(seen.policy, at(now))
     outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
-    return round_mail(seen, Report(incident(now), plan, outcomes, removals, blocked_at or {}))
+    afterwards = changed(seen.state, incident=incident(now + 15))
+    return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked_at or {}))
 
 
 def of_closing(machines, removals, **options):
-    seen = context(machines, 60, **options)
-    return closing_mail(seen, incident(60), {r.identity.key: r for r in removals})
+    return closing_mail(context(machines, 60, removals=removals, **options), incident(60))
 
 
 def of_notice(machines, now=45, told=None, lost=(), **options):
-    seen = context(machines, now, **options)
-    records = {**seen.records, **{identity.key: MachineRecord(identity, lost=True) for identity in lost}}
-    digest, _ = review(
-        seen.snapshot, records, seen.breaker, told or NoticeHistory(installed=True), seen.policy, at(now)
-    )
+    seen, told = context(machines, now, **options), told or NoticeHistory(installed=True)
+    records = {**seen.state.records, **{identity.key: MachineRecord(identity, lost=True) for identity in lost}}
+    digest, _ = review(records, seen.state.probe.blackouts, seen.breaker, told, seen.policy, at(now))
     return notice_mail(seen, digest)
 
 
@@ -118,18 +117,16 @@ MAILS = {
     ),
     "second-rung": lambda: of_round(
         [deleted(1), *WELL],
-        [Step(RemovalAction.TERMINATE)],
+        [Acted(RemovalAction.TERMINATE)],
         60,
         [removed(1), removed(2, ended=at(46))],
         changed(TRACES, clues=("Xid 79 (GPU fell off the bus; needs a reboot)",)),
     ),
-    "dry-run": lambda: of_round([*THREE, *WELL], [changed(DELETED, halt=BlockedBy.DRY_RUN)] * 3, dry_run=True),
-    "paused": lambda: of_round(
-        [machine(1), *WELL], [changed(DELETED, halt=BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")
-    ),
+    "dry-run": lambda: of_round([*THREE, *WELL], [WouldAct(RemovalAction.DELETE_CLAIM)] * 3, dry_run=True),
+    "paused": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")),
     "breaker-and-reserved": lambda: of_round(
         [*map(reserved, (1, 2, 3)), *WELL],
-        [DELETED, DELETED, changed(DELETED, halt=BlockedBy.BREAKER)],
+        [DELETED, DELETED, Wait(BlockedBy.BREAKER)],
         breaker=TRIPPED,
     ),
     "stuck-in-several-ways": lambda: of_round(
@@ -143,9 +140,9 @@ MAILS = {
             *WELL,
         ],
         [
-            Step(halt=BlockedBy.AUTO_MODE),
-            Step(halt=BlockedBy.PROTECTED),
-            Step(halt=BlockedBy.FAILED, detail="TerminateInstances: Unavailable"),
+            Wait(BlockedBy.AUTO_MODE),
+            Wait(BlockedBy.PROTECTED),
+            Wait(BlockedBy.FAILED, detail="TerminateInstances: Unavailable"),
         ],
         60,
         [removed(1)],
@@ -153,7 +150,7 @@ MAILS = {
     ),
     "ec2-unreadable": lambda: of_round(WELL, [], 60, [removed(1)], ec2_error="DescribeInstances: Unavailable"),
     "thousand-nodes": lambda: of_round(
-        [machine(number) for number in range(1, 1001)], [DELETED] * 200 + [Step(halt=BlockedBy.QUEUED)] * 800
+        [machine(number) for number in range(1, 1001)], [DELETED] * 200 + [Wait(BlockedBy.QUEUED)] * 800
     ),
     "all-clear": lambda: of_closing(WELL, [removed(number, ended=at(46)) for number in (1, 2, 3)]),
     "all-clear-by-itself": lambda: of_closing(WELL, []),
@@ -249,7 +246,7 @@ def test_five_thousand_different_failures_with_the_longest_names_fit_sns_and_ste
         )
         for n in range(5000)
     ]
-    steps = [Step(halt=BlockedBy.FAILED, detail=f"{n}{'😀' * 300}") for n in range(5000)]
+    steps = [Wait(BlockedBy.FAILED, detail=f"{n}{'😀' * 300}") for n in range(5000)]
     mail = of_round(failed, steps, site=site)
     assert_fits_aws(mail)
     assert "Pause the backstop" in mail.body
@@ -329,7 +326,7 @@ def test_why_karpenter_has_not_repaired_a_node(machines, blocked_at, expected):
 
 def test_the_bus_event_reads_as_it_is_documented():
     seen, mail = context([machine(1), *WELL], 45), of_round([machine(1), *WELL], [DELETED])
-    state = LedgerState(records=seen.records, incident=incident(45))
+    state = LedgerState(records=seen.state.records, incident=incident(45))
     detail = round_event(state, mail, {instance_id(1): Outcome(DELETED)}, seen.prices, at(45))
     page = (ROOT / "docs/mail.md").read_text()
     assert json.loads(json.dumps(detail)) == json.loads(page.split("```json\n")[1].split("```")[0])

@@ -3,9 +3,21 @@ from fractions import Fraction
 
 import pytest
 
+from gpu_backstop.core.fleet.model import Purpose
+from gpu_backstop.core.health.records import Identity
 from gpu_backstop.core.policy import BreakerPolicy
-from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause, Reset, admit, breaker_limit, is_guarded
-from tests.lambdas.core.builders import at, changed, degraded, instance, machine, watch
+from gpu_backstop.core.removal.brakes import (
+    Brakes,
+    Breaker,
+    CountedAction,
+    Pause,
+    Reset,
+    admit,
+    breaker_limit,
+    is_guarded,
+)
+from gpu_backstop.core.removal.steps import BlockedBy
+from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, watch
 
 DEFAULT = BreakerPolicy()
 
@@ -51,9 +63,12 @@ def test_the_action_that_reaches_the_limit_happens_and_trips_it():
 
 def test_a_retry_of_the_action_that_tripped_it_still_gets_through():
     assert ask(after("abcde"), "e", minute=1) == (after("abcde"), True)
-    assert not after("abcde").blocks("e", "removal", DEFAULT, at(1))
-    assert after("abcde").blocks("f", "removal", DEFAULT, at(1))
-    assert not after("abcd").blocks("f", "removal", DEFAULT, at(1))
+
+    def blocking(acted_on, key):
+        record = changed(watch((0, degraded()), until=0), identity=Identity(key))
+        return Brakes(None, after(acted_on)).blocking(record, Purpose.REMOVAL, policy(), at(1), started=False)
+
+    assert [blocking("abcde", "e"), blocking("abcde", "f"), blocking("abcd", "f")] == [None, BlockedBy.BREAKER, None]
 
 
 def test_a_node_counts_once_however_often_it_is_acted_on():

@@ -126,7 +126,7 @@ def test_a_reboot_by_karpenter_protects_for_30_minutes(status, since, expected):
 
 
 @pytest.mark.parametrize(
-    ("spared", "ground"),
+    ("spared", "reason"),
     [
         (changed(DOWN, instance=instance(state=InstanceState.STOPPED)), "stopped"),
         (machine(labels={"sagemaker.amazonaws.com/node-health-status": "x"}), "not-ec2"),

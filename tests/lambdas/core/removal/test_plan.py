@@ -2,8 +2,9 @@ import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.mass_failures import Blackout, blackouts
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import is_due, newly_ended, plan_round
+from gpu_backstop.core.removal.progress import newly_ended
 from gpu_backstop.core.removal.steps import RemovalAction
 from tests.lambdas.core.builders import (
     at,
@@ -12,8 +13,8 @@ from tests.lambdas.core.builders import (
     degraded,
     instance,
     instance_id,
+    ledger,
     machine,
-    minutes,
     policy,
     removal,
     scan,
@@ -23,12 +24,10 @@ from tests.lambdas.core.builders import (
 WELL = [machine(number, "True") for number in range(100, 120)]
 
 
-def plan(machines, now, opened=45, removals=(), ec2_error=None, **settings):
-    rules = policy(**settings)
-    snapshot, records = scan(machines, now, rules, ec2_error=ec2_error)
-    incident = Incident(opened_at=at(opened), due_at=at(now))
-    made = plan_round(snapshot, records, {r.identity.key: r for r in removals}, incident, rules, at(now))
-    return [r.identity.name for r in made.due], [r.identity.name for r in made.too_young], made.clean
+def plan(machines, now, opened=45, removals=(), **settings):
+    rules, incident = policy(**settings), Incident(opened_at=at(opened), due_at=at(now))
+    made = ledger(machines, now, rules, removals=removals, incident=incident)[1].plan(rules, at(now))
+    return [r.identity.name for r in made.due], [r.identity.name for r in made.too_young], made.is_over
 
 
 def test_nodes_down_for_five_minutes_go_with_the_overdue_one_in_any_pool():
@@ -59,11 +58,6 @@ def test_so_they_do_once_the_incident_is_an_hour_old(opened, due):
 
 def test_the_longer_wait_is_never_shorter_than_settle():
     assert plan([machine(1, since=196), *WELL], 200, repeat_every="1h")[0] == []
-
-
-def test_a_round_that_cannot_ask_ec2_is_not_clean():
-    assert plan(WELL, 60) == ([], [], True)
-    assert plan(WELL, 60, ec2_error="down") == ([], [], False)
 
 
 def test_a_removal_that_was_begun_is_finished_though_the_node_is_young():
@@ -169,7 +163,7 @@ def test_taking_a_finding_out_of_remove_stops_a_removal_that_was_begun():
 
 def test_a_recovering_node_is_never_due():
     recovering = watch((0, machine()), (50, machine(ready="True")), until=50)
-    assert not is_due(recovering, removal(RemovalAction.DELETE_CLAIM), minutes(0), policy(), at(50))
+    assert not LedgerState().plan(policy(settle="0m"), at(50)).is_due(recovering, removal(RemovalAction.CORDON), at(50))
     assert not removal(RemovalAction.DELETE_CLAIM).continues(recovering)
 
 

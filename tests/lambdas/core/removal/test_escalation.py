@@ -1,19 +1,21 @@
 import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState
+from gpu_backstop.core.removal.escalation import is_leftover, next_action
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.steps import BlockedBy, RemovalAction, Step, is_leftover, next_step, removal_record_for
+from gpu_backstop.core.removal.progress import removal_record_for
+from gpu_backstop.core.removal.steps import Act, BlockedBy, RemovalAction, Wait
 from tests.lambdas.core.builders import at, changed, claim, degraded, instance, machine, policy, removal, watch
 
 DOWN, DEGRADED = machine(), degraded()
 PLAIN, PLAIN_DEGRADED = changed(machine(pool=""), claim=None), changed(DEGRADED, claim=None)
 AUTO = changed(DOWN, instance=instance(managed=True, tags={"eks:eks-cluster-name": "prod"}))
-TERMINATE = Step(RemovalAction.TERMINATE)
+TERMINATE = Act(RemovalAction.TERMINATE)
 
 
 def step(seen, minute=45, ours=None, **settings):
     rules = policy(remove=["down", "degraded"], **settings)
-    return next_step(seen, watch((0, seen), until=0), ours, rules, at(minute))
+    return next_action(seen, watch((0, seen), until=0), ours, rules, at(minute))
 
 
 def deleted(seen, minute, terminate_at):
@@ -21,52 +23,52 @@ def deleted(seen, minute, terminate_at):
 
 
 def test_a_karpenter_node_goes_by_its_nodeclaim():
-    assert step(DOWN) == Step(RemovalAction.DELETE_CLAIM, then=at(55))
+    assert step(DOWN) == Act(RemovalAction.DELETE_CLAIM, at(55))
 
 
 def test_its_instance_is_terminated_ten_minutes_later_and_not_at_nine():
     ours = removal(RemovalAction.DELETE_CLAIM)
-    assert step(deleted(DOWN, 45, 45), 54, ours) == Step(halt=BlockedBy.UNDER_WAY, then=at(55))
+    assert step(deleted(DOWN, 45, 45), 54, ours) == Wait(BlockedBy.UNDER_WAY, at(55))
     assert step(deleted(DOWN, 45, 45), 55, ours) == TERMINATE
 
 
-def test_karpenters_own_deletion_counts_as_the_first_rung():
-    assert step(deleted(DOWN, 36, 36)) == Step(halt=BlockedBy.UNDER_WAY, then=at(46))
+def test_karpenters_own_deletion_counts_as_the_first_action():
+    assert step(deleted(DOWN, 36, 36)) == Wait(BlockedBy.UNDER_WAY, at(46))
     assert step(deleted(DOWN, 35, 35)) == TERMINATE
     assert step(deleted(DOWN, 35, None)) == TERMINATE
 
 
 @pytest.mark.parametrize("terminate_at", [None, 24 * 60])
 def test_a_deletion_whose_drain_has_no_bound_gets_one(terminate_at):
-    assert step(deleted(DOWN, 40, terminate_at)) == Step(RemovalAction.DELETE_CLAIM, then=at(50))
+    assert step(deleted(DOWN, 40, terminate_at)) == Act(RemovalAction.DELETE_CLAIM, at(50))
 
 
-def test_a_timestamp_without_a_deletion_is_no_rung():
-    assert step(deleted(DOWN, None, 0)) == Step(RemovalAction.DELETE_CLAIM, then=at(55))
+def test_a_timestamp_without_a_deletion_is_no_action():
+    assert step(deleted(DOWN, None, 0)) == Act(RemovalAction.DELETE_CLAIM, at(55))
 
 
 def test_a_deletion_that_the_api_refused_is_tried_again_and_then_passed_over():
     refused = removal(RemovalAction.DELETE_CLAIM, done=False)
-    assert step(DOWN, 50, refused) == Step(RemovalAction.DELETE_CLAIM, then=at(55))
+    assert step(DOWN, 50, refused) == Act(RemovalAction.DELETE_CLAIM, at(55))
     assert step(DOWN, 60, refused) == TERMINATE
 
 
 def test_a_node_with_no_nodeclaim_is_terminated_and_again_if_it_runs_on():
     assert step(PLAIN) == TERMINATE
-    assert step(PLAIN, 54, removal(RemovalAction.TERMINATE)) == Step(halt=BlockedBy.UNDER_WAY, then=at(55))
+    assert step(PLAIN, 54, removal(RemovalAction.TERMINATE)) == Wait(BlockedBy.UNDER_WAY, at(55))
     assert step(PLAIN, 55, removal(RemovalAction.TERMINATE)) == TERMINATE
     assert step(PLAIN, 46, removal(RemovalAction.TERMINATE, done=False)) == TERMINATE
 
 
 def test_auto_mode_is_never_terminated_and_no_termination_is_promised():
-    assert step(AUTO) == Step(RemovalAction.DELETE_CLAIM)
-    assert step(deleted(AUTO, 40, 40)) == Step(halt=BlockedBy.UNDER_WAY)
-    assert step(deleted(AUTO, 30, 30)) == Step(halt=BlockedBy.AUTO_MODE)
-    assert step(changed(AUTO, claim=None)) == Step(halt=BlockedBy.AUTO_MODE)
+    assert step(AUTO) == Act(RemovalAction.DELETE_CLAIM)
+    assert step(deleted(AUTO, 40, 40)) == Wait(BlockedBy.UNDER_WAY)
+    assert step(deleted(AUTO, 30, 30)) == Wait(BlockedBy.AUTO_MODE)
+    assert step(changed(AUTO, claim=None)) == Wait(BlockedBy.AUTO_MODE)
 
 
 def test_auto_modes_day_long_drain_is_cut_short():
-    assert step(deleted(AUTO, 10, 24 * 60)).rung is RemovalAction.DELETE_CLAIM
+    assert step(deleted(AUTO, 10, 24 * 60)).action is RemovalAction.DELETE_CLAIM
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_auto_modes_day_long_drain_is_cut_short():
 )
 @pytest.mark.parametrize("seen", [DOWN, PLAIN, PLAIN_DEGRADED])
 def test_nothing_is_done_to_an_instance_that_is_not_tagged_as_ours(seen, tags):
-    assert step(changed(seen, instance=instance(tags=tags))) == Step(halt=BlockedBy.UNTAGGED)
+    assert step(changed(seen, instance=instance(tags=tags))) == Wait(BlockedBy.UNTAGGED)
 
 
 @pytest.mark.parametrize(
@@ -91,28 +93,28 @@ def test_the_code_terminates_by_the_tags_that_iam_does(key, allowed):
 
 
 def test_without_ec2_nodeclaims_are_deleted_and_nothing_is_terminated():
-    assert step(changed(DOWN, instance=None)).rung is RemovalAction.DELETE_CLAIM
-    assert step(changed(PLAIN, instance=None)) == Step(halt=BlockedBy.EC2_UNREADABLE)
-    assert step(changed(deleted(DOWN, 30, 30), instance=None)) == Step(halt=BlockedBy.EC2_UNREADABLE)
+    assert step(changed(DOWN, instance=None)).action is RemovalAction.DELETE_CLAIM
+    assert step(changed(PLAIN, instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
+    assert step(changed(deleted(DOWN, 30, 30), instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
 
 
 def test_a_ready_node_drains_first_and_the_ten_minutes_count_from_then():
     ours = removal(RemovalAction.DELETE_CLAIM, drain_until=55)
-    assert step(DEGRADED) == Step(RemovalAction.DELETE_CLAIM, then=at(65))
-    assert step(deleted(DEGRADED, 45, 55), 64, ours) == Step(halt=BlockedBy.UNDER_WAY, then=at(65))
+    assert step(DEGRADED) == Act(RemovalAction.DELETE_CLAIM, at(65))
+    assert step(deleted(DEGRADED, 45, 55), 64, ours) == Wait(BlockedBy.UNDER_WAY, at(65))
     assert step(deleted(DEGRADED, 45, 55), 65, ours) == TERMINATE
 
 
 def test_a_ready_node_in_a_long_graceful_drain_still_gets_its_grace():
-    assert step(deleted(DEGRADED, 0, None)) == Step(RemovalAction.DELETE_CLAIM, then=at(65))
-    assert step(deleted(DEGRADED, 0, 24 * 60)) == Step(RemovalAction.DELETE_CLAIM, then=at(65))
+    assert step(deleted(DEGRADED, 0, None)) == Act(RemovalAction.DELETE_CLAIM, at(65))
+    assert step(deleted(DEGRADED, 0, 24 * 60)) == Act(RemovalAction.DELETE_CLAIM, at(65))
     assert step(deleted(DEGRADED, 10, 10)) == TERMINATE
 
 
 def test_a_ready_node_with_no_nodeclaim_is_cordoned_and_terminated_after_the_grace():
     ours = removal(RemovalAction.CORDON, drain_until=55)
-    assert step(PLAIN_DEGRADED) == Step(RemovalAction.CORDON, then=at(55))
-    assert step(PLAIN_DEGRADED, 54, ours) == Step(halt=BlockedBy.DRAINING, then=at(55))
+    assert step(PLAIN_DEGRADED) == Act(RemovalAction.CORDON, at(55))
+    assert step(PLAIN_DEGRADED, 54, ours) == Wait(BlockedBy.DRAINING, at(55))
     assert step(PLAIN_DEGRADED, 55, ours) == TERMINATE
     assert step(PLAIN_DEGRADED, drain_grace="0m") == TERMINATE
 
@@ -138,7 +140,7 @@ def intent(rung, seen, minute, ours=None):
     return removal_record_for(rung, seen, watch((0, seen), until=0), ours, incident, policy(), at(minute + 1))
 
 
-def test_a_later_rung_keeps_what_the_first_wrote_down():
+def test_a_later_action_keeps_what_the_first_wrote_down():
     first = intent(RemovalAction.CORDON, PLAIN_DEGRADED, 45)
     assert (first.incident, first.failed_since, first.started, first.drain_until) == (
         "20261209-0259",
@@ -165,15 +167,15 @@ def test_a_cordon_is_ours_only_if_we_set_it():
     assert intent(RemovalAction.TERMINATE, PLAIN, 45).was_down
 
 
-def test_the_grace_starts_only_with_a_rung_that_worked():
-    assert step(PLAIN_DEGRADED, 60, removal(RemovalAction.CORDON, drain_until=55, done=False)) == Step(
-        RemovalAction.CORDON, then=at(70)
+def test_the_grace_starts_only_with_a_action_that_worked():
+    assert step(PLAIN_DEGRADED, 60, removal(RemovalAction.CORDON, drain_until=55, done=False)) == Act(
+        RemovalAction.CORDON, at(70)
     )
     assert step(PLAIN_DEGRADED, 61, removal(RemovalAction.TERMINATE, 60, drain_until=55, done=False)) == TERMINATE
 
 
 def test_a_node_that_we_could_not_terminate_is_not_cordoned():
-    assert step(changed(PLAIN_DEGRADED, instance=None)) == Step(halt=BlockedBy.EC2_UNREADABLE)
+    assert step(changed(PLAIN_DEGRADED, instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
 
 
 def test_a_down_node_that_recovered_and_then_lost_its_node_is_not_the_failure_we_began_on():
@@ -193,4 +195,4 @@ def test_our_own_earlier_cordon_is_still_ours():
 
 def test_a_nodeclaim_is_not_deleted_while_a_termination_is_under_way():
     terminated = changed(removal(RemovalAction.TERMINATE, 60), drain_until=at(45))
-    assert step(DOWN, 64, terminated) == Step(halt=BlockedBy.UNDER_WAY, then=at(70))
+    assert step(DOWN, 64, terminated) == Wait(BlockedBy.UNDER_WAY, at(70))

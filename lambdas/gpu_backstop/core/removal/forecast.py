@@ -1,0 +1,91 @@
+"""When each failed node gets its first step if nothing changes: the round's own plan and brakes, played forward.
+
+It errs early. Whatever only a fresh read can show, such as termination protection, is taken not to be there.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.fleet.model import Purpose
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.removal.brakes import Brakes
+from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.progress import Removal, continuing
+from gpu_backstop.core.removal.steps import BlockedBy, Wait
+
+_MOST_ROUNDS = 200
+_NEVER = timedelta(days=365 * 100)
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    """The two times differ if they depend on how long other nodes' removals keep the incident open."""
+
+    earliest: datetime
+    latest: datetime
+
+
+# A `Removal` has had its first step. A `Wait` is for a brake that only a person can lift.
+Forecast = Due | Removal | Wait
+
+
+def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
+    """`plan` is as of now. A node that is spared for good has no forecast."""
+    forecasts: dict[str, Forecast] = {}
+    involved, pending = {}, {}
+    for key, record in plan.records.items():
+        removal = continuing(plan.removals.get(key), record)
+        is_due = plan.is_due(record, removal, plan.at)
+        if not (is_due or overdue_at(record, plan.policy, plan.at)):
+            continue
+        involved[key] = record
+        if is_due and removal and removal.done:
+            forecasts[key] = removal
+        elif blocked_by := _blocking(record, plan, brakes, plan.at + _NEVER):
+            forecasts[key] = Wait(blocked_by)
+        else:
+            pending[key] = record
+    unfinished = {key: record for key, record in involved.items() if not isinstance(forecasts.get(key), Removal)}
+    quick = _play(replace(plan, records=unfinished), brakes, pending, removals_work=not plan.policy.dry_run)
+    slow = _play(replace(plan, records=involved), brakes, pending, removals_work=False)
+    return forecasts | {key: Due(*sorted((quick[key], slow[key]))) for key in pending}
+
+
+def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool) -> dict[str, datetime]:
+    """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
+    policy, incident, now = plan.policy, plan.incident, plan.at
+    records, pending, times = dict(plan.records), dict(pending), {}
+    for _ in range(_MOST_ROUNDS):
+        if not pending:
+            break
+        if incident.opened_at is None:
+            opening = min(max(overdue_at(record, policy, now) or now, now) for record in records.values())
+            incident = Incident(opened_at=opening, due_at=opening)
+        now = max(incident.due_at or now, now)
+        plan = replace(plan, incident=incident, records=dict(records), at=now)
+        for record in plan.due:
+            if record.key in pending and not _blocking(record, plan, brakes, now):
+                times[pending.pop(record.key).key] = now
+                if removals_work:
+                    del records[record.key]
+        if plan.is_over:
+            incident = Incident()
+            continue
+        # While a node stays due the incident stays open, so rounds in which nothing can happen are skipped.
+        stays_open = any(record.key in records for record in plan.due)
+        idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
+        after = max(now, idle_until - timedelta.resolution) if stays_open else now
+        incident = replace(incident, due_at=incident.next_round_at(policy, after))
+    return times | {key: _not_before(record, plan, brakes) for key, record in pending.items()}
+
+
+def _blocking(record: MachineRecord, plan: Plan, brakes: Brakes, at: datetime) -> BlockedBy | None:
+    started = continuing(plan.removals.get(record.key), record) is not None
+    return brakes.blocking(record, Purpose.REMOVAL, plan.policy, at, started=started)
+
+
+def _not_before(record: MachineRecord, plan: Plan, brakes: Brakes) -> datetime:
+    paused_until = brakes.pause.until if brakes.pause else None
+    return max(filter(None, (plan.at, spared_until(record, plan.policy, plan.at), paused_until)))

@@ -1,0 +1,104 @@
+"""How far the removal of one machine has come."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from gpu_backstop.core.fleet.model import CORDONED_FOR, Machine, Purpose
+from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.health.snapshot import Snapshot
+from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.steps import Acted, RemovalAction, Wait, WouldAct
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiptSummary:
+    """What collecting a machine's receipt turned up."""
+
+    workloads: tuple[str, ...] = ()  # one entry for each pod
+    clues: tuple[str, ...] = ()
+    receipt: str | None = None  # its key in the bucket
+    receipt_error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What came of one node's turn in a round."""
+
+    step: Acted | WouldAct | Wait
+    summary: ReceiptSummary = ReceiptSummary()
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """It is written before each action, so a retry repeats that action and no other."""
+
+    identity: Identity
+    incident: str
+    failed_since: datetime  # as if its failed time had been one spell
+    started: datetime
+    drain_until: datetime
+    rung: RemovalAction  # the latest action
+    round: datetime  # when the round that took it was due
+    at: datetime
+    done: bool = False  # the action is known to have taken effect
+    cordoned: bool = False
+    was_down: bool = False  # when it started
+    ended: datetime | None = None  # when the instance left `running`
+    traces: ReceiptSummary = ReceiptSummary()  # from its receipt
+
+    def continues(self, record: MachineRecord) -> bool:
+        """Whether `record` still shows the failure that this removal began on."""
+        # A Ready node turns `unjoined` as its Node goes. A `down` one stays `down`, unless it recovered first.
+        lost_its_node = record.finding is Finding.UNJOINED and not self.was_down
+        return record.clock is not None and (record.clock.since <= self.started or lost_its_node)
+
+
+def continuing(removal: Removal | None, record: MachineRecord) -> Removal | None:
+    return removal if removal and removal.continues(record) else None
+
+
+def drain_deadline(record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime) -> datetime:
+    """Until when the node's pods may hold up its removal."""
+    if not (record.finding and record.finding.may_be_working):
+        return min(removal.drain_until, now) if removal else now
+    # The grace starts with an action that worked: until then nothing has told the pods to leave.
+    is_draining = removal is not None and (removal.done or removal.rung is RemovalAction.TERMINATE)
+    return removal.drain_until if removal and is_draining else now + policy.drain_grace
+
+
+def removal_record_for(
+    action: RemovalAction,
+    machine: Machine,
+    record: MachineRecord,
+    removal: Removal | None,
+    incident: Incident,
+    policy: Policy,
+    now: datetime,
+) -> Removal:
+    """What is written down before `action` is taken. `removal` is one that `continues` the machine."""
+    node = machine.node
+    is_our_cordon = node is not None and (not node.cordoned or node.annotations.get(CORDONED_FOR) == Purpose.REMOVAL)
+    return Removal(
+        identity=record.identity,
+        incident=incident.id or "",
+        failed_since=removal.failed_since if removal else now - record.failed_for(now),
+        started=removal.started if removal else now,
+        drain_until=drain_deadline(record, removal, policy, now),
+        rung=action,
+        round=incident.due_at or now,
+        at=now,
+        cordoned=(action is RemovalAction.CORDON and is_our_cordon) or bool(removal and removal.cordoned),
+        was_down=removal.was_down if removal else record.finding is Finding.DOWN,
+    )
+
+
+def newly_ended(removals: Mapping[str, Removal], snapshot: Snapshot, now: datetime) -> dict[str, Removal]:
+    """The removals whose instance EC2 now shows to have left `running`, with the time."""
+    ended = {}
+    for key, removal in removals.items():
+        machine = snapshot.machines.get(key)
+        if machine and machine.instance and not machine.may_be_running and not removal.ended:
+            ended[key] = replace(removal, ended=min(max(machine.instance.stopped or now, removal.started), now))
+    return ended

@@ -1,0 +1,60 @@
+"""When nothing else changes, what is forecast is what happens, through the real handlers."""
+
+from dataclasses import replace
+
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from gpu_backstop.core.removal.forecast import Due
+from gpu_backstop.core.removal.steps import Wait
+from testing.hunt.fleet import MINUTE, moment
+from testing.hunt.oracle import Rules
+from testing.hunt.rig import Rig
+
+RULES = Rules(alert_after=12 * MINUTE, repeat_every=4 * MINUTE, settle=2 * MINUTE, remove=("down", "degraded"))
+ASKED_AT = 16
+minutes = st.integers(1, ASKED_AT - 1)
+troubles = st.tuples(
+    st.sampled_from(["karpenter", "group", "reserved"]),
+    st.sampled_from(["goes_silent", "goes_silent", "fails", "degrades"]),
+    minutes,
+    st.just(0) | st.integers(1, 40),  # how long it is held for
+)
+
+
+@settings(max_examples=120)
+@given(
+    troubles=st.lists(troubles, min_size=1, max_size=7),
+    healthy=st.sampled_from([0, 8]),
+    pause=st.just(0) | st.integers(1, 20),
+    controllers_work=st.booleans(),
+    repeat_every=st.sampled_from([4, 3, 10]),
+)
+@example([("group", "goes_silent", 5, 0), *[("group", "goes_silent", 12, 0)] * 5], 0, 0, True, 4)  # a blackout
+def test_each_node_gets_its_first_step_when_the_forecast_said(troubles, healthy, pause, controllers_work, repeat_every):
+    rig = Rig(replace(RULES, repeat_every=repeat_every * MINUTE), [kind for kind, *_ in troubles] + ["group"] * healthy)
+    rig.fleet.controllers_work = controllers_work
+    for minute in range(ASKED_AT):
+        rig.wait_until(minute)
+        for server, (_, fate, when, held_for) in zip(rig.fleet.servers, troubles, strict=False):
+            if when == minute:
+                getattr(rig.fleet, fate)(server)
+                rig.fleet.is_held(server, held_for * MINUTE)
+    rig.pause(pause * MINUTE)
+    rig.wait(MINUTE + 30)
+    forecasts = rig.state().forecast(rig.policy, moment(rig.now))
+    earlier = {server.id for _, _, server in rig.oracle.acts}
+    rig.wait_until(80)
+
+    first_steps = {server.id: moment(at) for at, _, server in reversed(rig.oracle.acts)}
+    assert first_steps.keys() - earlier <= forecasts.keys()
+    for key, forecast in forecasts.items():
+        if isinstance(forecast, Wait):
+            assert key not in first_steps
+        elif (
+            isinstance(forecast, Due)
+            and key not in earlier
+            and (key in first_steps or not rig.state().breaker.tripped_at)
+        ):
+            # An execution starts with the next probe, which is up to a minute later.
+            assert forecast.earliest <= first_steps[key] <= forecast.latest + (moment(MINUTE) - moment(0))
