@@ -1,19 +1,17 @@
 """Bytes on disk to text, whichever editor or shell wrote them."""
 
-import codecs
+import math
 import sys
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 MEGABYTE = 1024 * 1024
 STANDARD_INPUT = "-"
 
-# UTF-32 first: its little-endian mark starts like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# With one character to judge and no limit on how odd it looks, the library goes by the byte-order mark, then takes
+# UTF-8 if that is valid, and then what Notepad calls ANSI. Left to guess, it misreads short files.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 class BadInput(ValueError):
@@ -36,20 +34,9 @@ def read_text(path: str | Path, *, limit: int = MEGABYTE) -> str:
         raise BadInput(f"{name_of(path)}: {error.strerror}") from None
     if len(data) > limit:
         raise BadInput(f"{name_of(path)}: larger than the limit of {limit / MEGABYTE:g} MB")
-    try:
-        text = _decode(data)
-    except UnicodeError:
-        raise BadInput(f"{name_of(path)}: not a text file") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data.startswith(b"\0") else "utf-16-le")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252")  # what Notepad calls ANSI
+    match = from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise BadInput(f"{name_of(path)}: not a text file, or not in a known encoding; save it as UTF-8")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
