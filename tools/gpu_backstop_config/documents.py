@@ -1,6 +1,7 @@
 """A user's YAML or JSON, checked against a model. Every fault is one line that names the file, the line and the key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,9 +9,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gpu_backstop_config.text import MEGABYTE, BadInput, name_of, read_text
+from gpu_backstop_config.json_tree import json_trees
+from gpu_backstop_config.text import BadInput, name_of, read_text
+from gpu_backstop_config.tree import Malformed, Tree
 from gpu_backstop_config.validation_errors import KeyPath, describe, printable, spell
-from gpu_backstop_config.yaml_tree import Malformed, Tree, parse_trees
+from gpu_backstop_config.yaml_tree import yaml_trees
 
 MAX_FAULTS = 20
 
@@ -46,9 +49,10 @@ class Document:
                     raise
             return model.model_validate(value)
         except ValidationError as error:
-            faults = list(dict.fromkeys(self._explain(details, model, at) for details in error.errors()))
-        if len(faults) > MAX_FAULTS:
-            faults[MAX_FAULTS:] = [f"{printable(self.name)}: and {len(faults) - MAX_FAULTS} more faults"]
+            errors = error.errors()
+        faults = list(dict.fromkeys(self._explain(details, model, at) for details in errors[:MAX_FAULTS]))
+        if len(errors) > MAX_FAULTS:
+            faults.append(f"{printable(self.name)}: and {len(errors) - MAX_FAULTS} more faults")
         raise BadInput("\n".join(faults))
 
     def place(self, path: KeyPath) -> str:
@@ -84,25 +88,47 @@ class Document:
         return restored
 
 
-def load_documents(text: str, name: str, *, first_line: int = 1) -> list[Document]:
-    """Each document in `text` that is not empty. `first_line` serves a text that is part of a file."""
+@contextmanager
+def parsing(name: str) -> Iterator[None]:
+    """Name the file and the line of a fault in its syntax."""
     try:
-        return [Document(name, tree) for tree in parse_trees(text, first_line) if tree.content != ""]
+        yield
     except Malformed as error:
         raise BadInput(printable(f"{name}:{error.line}: {error}")) from None
 
 
-def load_document(text: str, name: str, *, first_line: int = 1) -> Document:
+def load_documents(text: str, name: str) -> list[Document]:
+    """Each document in `text` that is not empty."""
+    with parsing(name):
+        return [Document(name, tree) for tree in _trees(text) if tree.content != ""]
+
+
+def _trees(text: str) -> list[Tree]:
+    """YAML first, as it tells the line of every key. It cannot read JSON Lines, or an emoji as JSON escapes it."""
+    try:
+        return yaml_trees(text)
+    except Malformed as not_yaml:
+        rest = json_trees(text)
+        try:
+            first = next(rest)
+        except (Malformed, StopIteration):
+            raise not_yaml from None
+        if isinstance(first.content, str):  # a quoted key
+            raise
+        return [first, *rest]
+
+
+def load_document(text: str, name: str) -> Document:
     """The one document in `text`. An empty one has the value None."""
-    documents = load_documents(text, name, first_line=first_line)
+    documents = load_documents(text, name)
     if len(documents) > 1:
         raise BadInput(documents[1].fault((), "a second document starts here; the file may hold only one"))
-    return documents[0] if documents else Document(name, Tree(first_line, ""))
+    return documents[0] if documents else Document(name, Tree(1, ""))
 
 
-def read_document(path: str | Path, *, limit: int = MEGABYTE) -> Document:
+def read_document(path: str | Path) -> Document:
     """The one document in a file, or on standard input for `-`."""
-    return load_document(read_text(path, limit=limit), name_of(path))
+    return load_document(read_text(path), name_of(path))
 
 
 def validate_arguments(model: type[Model], arguments: Mapping[str, object], name: str) -> Model:

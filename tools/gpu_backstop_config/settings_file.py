@@ -6,9 +6,9 @@ from pathlib import Path
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.settings import Settings
 from gpu_backstop_config.documents import Document, load_document, read_document
-from gpu_backstop_config.text import BadInput
-from gpu_backstop_config.validation_errors import KeyPath, nearest
-from gpu_backstop_config.yaml_tree import Tree
+from gpu_backstop_config.text import BadInput, name_of
+from gpu_backstop_config.tree import Tree
+from gpu_backstop_config.validation_errors import KeyPath, nearest, printable
 
 DEFAULT_FILES = (Path("backstop.yaml"), Path("backstop.yml"))
 MAX_CLUSTERS = 100
@@ -54,14 +54,22 @@ def load_settings(path: str | Path | None, overrides: Mapping[str, str] | None =
     return loaded
 
 
+def load_clusters(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> dict[str | None, Settings]:
+    """By name, for a command that deploys nothing: it needs no address, and not even a cluster's name (then None)."""
+    clusters: dict[str | None, Settings] = {}
+    for document in _documents(path, overrides or {}):
+        missing = _missing_keys(document)
+        settings = _validate_assuming(document, missing)
+        clusters[None if "cluster" in missing else settings.cluster] = settings
+    return clusters
+
+
 def load_policy(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> Policy:
-    """One cluster's policy, for a command that deploys nothing: it needs no address, and not even a cluster's name."""
-    documents = _documents(path, overrides or {})
-    policies = [_validate_assuming(document, _missing_keys(document)).policy for document in documents]
-    if len(policies) > 1:
-        names = ", ".join(policy.cluster for policy in policies)
-        raise BadInput(documents[0].fault((), f"has several clusters; choose one with --cluster: {names}"))
-    return policies[0]
+    first, *others = (clusters := load_clusters(path, overrides)).values()
+    if others:
+        names = ", ".join(map(str, clusters))
+        raise BadInput(printable(f"{name_of(str(path))}: has several clusters; choose one with --cluster: {names}"))
+    return first.policy
 
 
 def _missing_keys(document: Document) -> list[str]:
@@ -73,7 +81,8 @@ def _validate_assuming(document: Document, missing: list[str]) -> Settings:
     """Check the other keys as if those `missing` were there."""
     stand_ins = {"cluster": "unnamed", "emails": "nobody@example.com"}
     filler = Tree(document.tree.line, {key: Tree(1, stand_ins[key]) for key in missing})
-    return _Merged(document.name, _lay_over(document.tree, filler)).validate(Settings)
+    settings = _Merged(document.name, _lay_over(document.tree, filler)).validate(Settings)
+    return settings.model_copy(update={"emails": ()}) if "emails" in missing else settings
 
 
 def _documents(path: str | Path | None, overrides: Mapping[str, str]) -> list[Document]:

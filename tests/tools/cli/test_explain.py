@@ -124,7 +124,7 @@ def test_it_says_when_claims_or_their_nodes_are_missing():
         ('{"kind": "Status", "code": 403}', "only Status"),
         ("error: You must be logged in to the server", "no Kubernetes object"),
         ('{"items": [1]}', "no Kubernetes object"),
-        ("[" * 100_000, "too deeply"),
+        ("[" * 100_000, "nest"),
     ],
     ids=lambda value: value[:20],
 )
@@ -132,6 +132,50 @@ def test_what_is_no_dump_of_nodes_never_passes_for_a_healthy_cluster(data, cause
     result = run(data)
     assert (result.exit_code, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+def as_served(node):
+    """With the fields that the API server always fills in."""
+    metadata = node["metadata"] | {"resourceVersion": "7", "uid": "u"}
+    return node | {"metadata": metadata, "status": node["status"] | BULK | {"nodeInfo": {"architecture": "amd64"}}}
+
+
+SERVED = [as_served(NODES[0]), as_served(NODES[4])]
+WHOLE = {
+    "list": yaml.safe_dump({"apiVersion": "v1", "items": SERVED, "kind": "List", "metadata": {}}),
+    "kind first": f"kind: List\n{yaml.safe_dump({'items': SERVED})}",
+    "one node": yaml.safe_dump(SERVED[1]),
+    "documents": yaml.safe_dump_all(SERVED),
+    "array": yaml.safe_dump(SERVED),
+}
+
+
+@pytest.mark.parametrize("form", WHOLE)
+def test_yaml_cut_at_any_line_never_makes_a_healthy_node_down(form):
+    lines, healthy = WHOLE[form].splitlines(keepends=True), NODES[4]["metadata"]["name"]
+    assert healthy not in [node["name"] for node in explain(WHOLE[form])["nodes"]]
+    results = [run("".join(lines[:end]), "--json") for end in range(1, len(lines))]
+    found = [node for result in results if result.exit_code == 0 for node in json.loads(result.stdout)["nodes"]]
+    assert healthy not in [node["name"] for node in found]
+    assert any("is cut short" in result.stderr for result in results)
+
+
+def test_kubectls_list_without_its_closing_kind_is_cut_short():
+    result = run(WHOLE["list"].partition("kind: List")[0])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "is cut short: it has `items` and no closing `kind: List`" in result.stderr
+
+
+def test_a_whole_node_that_never_reported_is_not_taken_for_a_cut():
+    node = copy.deepcopy(SERVED[1])
+    del node["status"]["conditions"]
+    assert explain(yaml.safe_dump(node)) == explain(node)
+
+
+def test_a_label_called_images_is_read():
+    Path("backstop.yaml").write_text("exclude: images=keep")
+    node = down_node({"images": "keep"})
+    assert explain(yaml.safe_dump(node)) == explain(node) != explain(down_node())
 
 
 def test_a_dump_over_the_limit_is_refused(monkeypatch):

@@ -68,6 +68,44 @@ def test_an_alias_bomb_is_refused():
     assert "aliases expand to more than" in fault
 
 
+BOMBS = {
+    "long value": (f"a: &a {'x' * 500_000}\nb: [{'*a,' * 40_000}]", "aliases expand"),
+    "long key": (f"a: &a\n  ? {'x' * 500_000}\n  : 1\nb: [{'*a,' * 20}]", "aliases expand"),
+    "many documents": (f"---\na: &a {'x' * 9000}\nb: [{'*a,' * 100}]\n" * 50, "aliases expand"),
+    "wide merge": (f"<<: [{','.join(f'{{k{n}: 1}}' for n in range(80_000))}]", "at most 100"),
+    "nested merges": (
+        "l0: &l0 {a: 1}\n" + "".join(f"l{n + 1}: &l{n + 1} {{a: *l{n}, <<: [*l{n}], b: *l{n}}}\n" for n in range(40)),
+        "aliases expand",
+    ),
+    "deep block": ("- " * 200_000 + "x", "nest"),
+    "deep JSON line": ("{}\n" + "[" * 200_000, "nest"),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_a_small_file_that_would_take_much_memory_or_time_is_refused(bomb):
+    text, cause = BOMBS[bomb]
+    [fault] = faults(text)
+    assert cause in fault
+
+
+def test_the_first_merged_mapping_wins_and_an_anchor_may_be_used_again():
+    text = "a: &m {x: 1}\nb: {<<: [*m, {x: 2, y: 2}]}\nc: &m 3\nd: *m\n"
+    assert load_document(text, "f").value == {"a": {"x": 1}, "b": {"x": 1, "y": 2}, "c": 3, "d": 3}
+
+
+def test_json_lines_keep_their_lines_and_their_numbers_as_typed():
+    documents = load_documents('{"name": "\\ud83d\\ude80"}\n\n{"name": 1.10, "nodes": 2}\n', "f")
+    assert [document.validate(Pool) for document in documents] == [Pool(name="\N{ROCKET}"), Pool(name="1.10", nodes=2)]
+    assert [document.place(("name",)) for document in documents] == ["f:1", "f:3"]
+
+
+@pytest.mark.parametrize(("last", "cause"), [('{"a": 1, "a": 2}', "given twice"), ('{"a": ', "cut short")])
+def test_a_bad_json_line_is_named(last, cause):
+    with pytest.raises(BadInput, match=f"^f:3: .*{cause}"):
+        load_documents(f"{{}}\n{{}}\n{last}", "f")
+
+
 def test_nesting_through_aliases_is_bounded_too():
     levels = [f"l{n}: &l{n} [*l{n - 1}]" for n in range(1, 60)]
     assert "levels deep" in faults("\n".join(["l0: &l0 x", *levels]))[0]
@@ -94,8 +132,8 @@ def test_a_number_where_text_is_wanted_is_taken_as_typed(typed):
 
 
 def test_a_part_of_a_document_keeps_its_lines():
-    with pytest.raises(BadInput, match=r"^f:12: \[1\]\.nodez: unknown key; did you mean nodes\?$"):
-        load_document("- name: a\n- name: b\n  nodez: 1", "f", first_line=10).validate(Pool, at=(1,))
+    with pytest.raises(BadInput, match=r"^f:3: \[1\]\.nodez: unknown key; did you mean nodes\?$"):
+        load_document("- name: a\n- name: b\n  nodez: 1", "f").validate(Pool, at=(1,))
 
 
 def test_empty_documents_are_skipped():

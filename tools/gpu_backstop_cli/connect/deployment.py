@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import boto3
@@ -21,8 +20,7 @@ from gpu_backstop.settings import REGION_NAME, Settings
 from gpu_backstop_cli.connect.kubeconfig import check_same_cluster, open_kubeconfig
 from gpu_backstop_cli.exits import Unable
 from gpu_backstop_cli.options import Target
-from gpu_backstop_config.documents import read_document
-from gpu_backstop_config.settings_file import find_config, load_settings
+from gpu_backstop_config.settings_file import find_config, load_clusters
 from gpu_backstop_config.text import BadInput
 
 _MOST_NAMED = 10
@@ -152,23 +150,12 @@ def _read_config(chosen: str | None) -> tuple[str | None, Settings | None]:
     """The cluster, and what backstop.yaml says of it. The file may leave cluster and emails to `cdk deploy -c`."""
     if (path := find_config()) is None:
         return chosen, None
-    keys = read_document(path).value
-    is_named = isinstance(keys, dict) and bool(keys.get("cluster") or keys.get("clusters"))
-    by_name = {found.cluster: found for found in _load(path, {} if is_named else {"cluster": chosen or "unnamed"})}
+    by_name = load_clusters(path)
+    if chosen and None in by_name:
+        by_name = load_clusters(path, {"cluster": chosen})
     if chosen:
         return chosen, by_name.get(chosen)
     if len(by_name) > 1:
-        raise BadInput(f"{path} has several clusters; choose one with --cluster: {join_first([*by_name], _MOST_NAMED)}")
-    [(name, settings)] = by_name.items()
-    return name if is_named else None, settings
-
-
-def _load(path: Path, overrides: dict[str, str]) -> list[Settings]:
-    try:
-        return load_settings(path, overrides)
-    except BadInput as error:
-        if "emails: is required" not in str(error):
-            raise
-        # With a stand-in for the address, any other fault is raised again.
-        loaded = load_settings(path, {**overrides, "email": "nobody@example.com"})
-        return [settings.model_copy(update={"emails": ()}) for settings in loaded]
+        names = join_first([*map(str, by_name)], _MOST_NAMED)
+        raise BadInput(f"{path} has several clusters; choose one with --cluster: {names}")
+    return next(iter(by_name.items()))

@@ -23,7 +23,7 @@ from gpu_backstop_config.validation_errors import printable
 
 _LIMIT = 16 * MEGABYTE
 # The loader checks little, so a file of another shape fails in any of these ways.
-_UNUSABLE = (ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError)
+_UNUSABLE = (ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError, RecursionError)
 
 
 def open_kubeconfig(target: Target) -> Connection:

@@ -1,24 +1,25 @@
 """Nodes and NodeClaims from what kubectl printed, however it was asked and saved."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
 from gpu_backstop.core.fleet.model import Node, NodeClaim
-from gpu_backstop_config.documents import load_documents
+from gpu_backstop_cli.explain.cut_short import sign_of_a_cut
+from gpu_backstop_config.documents import parsing
+from gpu_backstop_config.json_tree import json_values
 from gpu_backstop_config.text import MEGABYTE, BadInput, name_of, read_text
+from gpu_backstop_config.tree import Malformed, Tree
 from gpu_backstop_config.validation_errors import printable
-from gpu_backstop_config.yaml_tree import Tree
+from gpu_backstop_config.yaml_tree import yaml_trees
 
 LIMIT = 256 * MEGABYTE
 _HOW = "give it the output of: kubectl get nodes -o json"
-# Most of a Node's YAML, and of no use here. Cutting it out first makes the parse several times faster.
-_BULK = re.compile(r"^( +)(?:images|managedFields):\n(?:\1[ -].*\n)+", re.MULTILINE)
-_SPACE = re.compile(r"\s*")
+_UNREAD = ("images", "managedFields")  # most of a Node, and of no use here
 
 
 class _Head(msgspec.Struct):
@@ -43,7 +44,8 @@ def read_dump(paths: Sequence[str]) -> Dump:
     dump = Dump()
     for path in paths:
         name = printable(name_of(path))
-        documents = _as_json(read_text(path, limit=LIMIT), name)
+        with parsing(name):
+            documents = _as_json(read_text(path, limit=LIMIT), name)
         if not documents:
             raise BadInput(f"{name}: is empty; {_HOW}")
         try:
@@ -88,31 +90,20 @@ def _objects(raw: bytes | msgspec.Raw, assumed: str) -> Iterator[tuple[str, byte
 
 def _as_json(text: str, name: str) -> list[bytes | msgspec.Raw]:
     """Each document in the text."""
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return _json_documents(text)
-        except RecursionError:
-            raise BadInput(f"{name}: is nested too deeply; {_HOW}") from None
-        except ValueError as error:
-            if len(text) > MEGABYTE:  # too large to have been typed as YAML in braces
-                raise BadInput(f"{name}: not valid JSON, perhaps cut short: {error}") from None
-    lean = _BULK.sub(lambda bulk: "\n" * bulk[0].count("\n"), text)
-    if lean.lstrip().startswith("NAME "):
+    if text.lstrip().startswith("NAME "):
         raise BadInput(f"{name}: is kubectl's table; {_HOW}")
-    return [msgspec.json.encode(_plain(document.tree)) for document in load_documents(lean, name)]
-
-
-def _json_documents(text: str) -> list[bytes | msgspec.Raw]:
-    try:
-        return [msgspec.json.decode(text, type=msgspec.Raw)]
-    except msgspec.DecodeError:
-        pass  # there may be several, one after another
-    documents: list[bytes | msgspec.Raw] = []
-    decoder, end = json.JSONDecoder(), 0
-    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
-        _, end = decoder.raw_decode(text, start)
-        documents.append(text[start:end].encode())
-    return documents
+    if in_brackets := text.lstrip().startswith(("{", "[")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return [msgspec.json.decode(text, type=msgspec.Raw)]
+        try:
+            return [json.dumps(value).encode() for _, value in json_values(text)]
+        except Malformed:
+            if len(text) > MEGABYTE:  # too large to have been typed as YAML in braces
+                raise
+    documents = [_plain(tree) for tree in yaml_trees(text, _UNREAD) if tree.content != ""]
+    if not in_brackets and (sign := next(filter(None, map(sign_of_a_cut, documents)), None)):
+        raise BadInput(f"{name}: is cut short: {sign}; save it again")
+    return [msgspec.json.encode(document) for document in documents]
 
 
 def _plain(tree: Tree, key: str = "") -> object:

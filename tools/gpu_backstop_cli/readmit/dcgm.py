@@ -8,8 +8,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from gpu_backstop_config.documents import load_document
+from gpu_backstop_config.json_tree import json_trees
 from gpu_backstop_config.text import BadInput, name_of, read_text
+from gpu_backstop_config.tree import Malformed
+from gpu_backstop_config.validation_errors import printable
 
 _ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
 _MOST_GPUS = 256
@@ -68,9 +70,11 @@ def read_report(path: str | Path) -> Report:
 
 
 def parse_report(text: str, *, source: str = "DCGM report") -> Report:
-    document = load_document(text, source).value
     try:
-        top = _mapping(document, "the top level")
+        values = [tree.value() for tree in json_trees(text)]
+        if len(values) != 1:
+            raise BadInput("it holds several reports" if values else "it is empty")
+        top = _mapping(values[0], "the top level")
         documents = [_mapping(run, "iterations") for run in _items(top, "iterations")] or [top]
         overall = _text(top.get("Overall Result", Status.PASS))
         return Report(
@@ -79,8 +83,9 @@ def parse_report(text: str, *, source: str = "DCGM report") -> Report:
             error="" if overall == Status.PASS else f"the overall result is {overall}",
             sha256=hashlib.sha256(text.encode(errors="replace")).hexdigest(),
         )
-    except BadInput as error:
-        raise BadInput(f"{source}: not the output of `dcgmi diag -j`: {error}") from None
+    except (BadInput, Malformed) as error:
+        place = f"{source}:{error.line}" if isinstance(error, Malformed) else source
+        raise BadInput(printable(f"{place}: not the output of `dcgmi diag -j`: {error}")) from None
 
 
 def judge(report: Report, required: Iterable[str], *, gpus: int | None = None) -> Verdict:
@@ -188,7 +193,7 @@ def _gpus(entry: dict[str, Any]) -> Sequence[int | None]:
         return []
     ids = str(entry.get("entity_id", entry.get("gpu_id", entry.get("gpu_ids", ""))))
     # A failed deployment check that concerns no one GPU has the id -1, signed or not.
-    return sorted({gpu for gpu in map(int, re.findall("-?[0-9]{1,10}", ids)) if 0 <= gpu < _MOST_GPUS})
+    return sorted({gpu for gpu in map(int, re.findall(r"(-?[0-9]{1,10})(?:\.0)?", ids)) if 0 <= gpu < _MOST_GPUS})
 
 
 def _status(value: object, test: str) -> Status:

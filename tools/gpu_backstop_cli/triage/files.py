@@ -1,7 +1,6 @@
 """Records from JSON, JSON Lines or YAML. One bad record refuses the file, so that no list is quietly cut short."""
 
 import difflib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,8 +13,6 @@ LIMIT = 5 * MEGABYTE
 
 _FIELDS = tuple(Record.model_fields)
 _TYPO_LIKENESS = 0.8
-# Inside one JSON value a comma would stand here.
-_BETWEEN_OBJECTS = re.compile(r"(?<=\})(?=[ \t]*\n\s*\{)")
 
 
 def read_records(path: str | Path) -> list[Record]:
@@ -40,14 +37,11 @@ def parse_records(text: str, name: str) -> list[Record]:
 
 
 def _entries(text: str, name: str) -> Iterator[tuple[Document, KeyPath, object]]:
-    line = 1
-    for piece in _BETWEEN_OBJECTS.split(text) if text.lstrip().startswith("{") else [text]:
-        for document in load_documents(piece, name, first_line=line):
-            if isinstance(value := document.value, list):
-                yield from ((document, (index,), item) for index, item in enumerate(value))
-            else:
-                yield document, (), value
-        line += piece.count("\n")
+    for document in load_documents(text, name):
+        if isinstance(value := document.value, list):
+            yield from ((document, (index,), item) for index, item in enumerate(value))
+        else:
+            yield document, (), value
 
 
 def _check_keys(document: Document, at: KeyPath, value: object) -> None:

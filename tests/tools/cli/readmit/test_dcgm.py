@@ -128,17 +128,24 @@ GOOD = json.dumps(dcgm4(memory=PASS))
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "should be an object"),
+        ("", "is empty"),
+        ("[]", "should be an object"),
         ("Successfully ran diagnostic for group.", "not the output of `dcgmi diag -j`"),
         ('{"kind": "Node"}', 'expected one "DCGM Diagnostic"'),
         (GOOD[:-40], "not valid"),
-        (f"{GOOD}\n{GOOD}", "not valid"),
+        (f"{GOOD}\n{GOOD}", "several reports"),
         (GOOD.replace('"Pass"', '"Passable"'), "has the status 'Passable'"),
         (GOOD.replace('"status"', '"status": "Fail", "status"'), "given twice"),
         ('{"DCGM Diagnostic": {"test_categories": {}}}', "test_categories should be a list"),
     ],
-    ids=["empty", "table", "other-json", "cut-short", "two-reports", "odd-status", "doubled-key", "odd-shape"],
+    ids=["empty", "list", "table", "other-json", "cut-short", "two-reports", "odd-status", "doubled-key", "odd-shape"],
 )
 def test_anything_else_is_refused_with_its_cause(text, cause):
     with pytest.raises(BadInput, match=f"^diag.json.*{cause}"):
         dcgm.parse_report(text, source="diag.json")
+
+
+def test_an_id_written_with_a_point_is_one_gpu():
+    pointed = GOOD.replace('"entity_id": 1', '"entity_id": 1.0')
+    assert pointed != GOOD
+    assert dcgm.parse_report(pointed).runs == dcgm.parse_report(GOOD).runs
