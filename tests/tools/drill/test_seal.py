@@ -3,11 +3,14 @@ import socket
 import time
 from unittest import mock
 
+import boto3
 import pytest
+from botocore import handlers
 
 from gpu_backstop_drill import verdict
 from gpu_backstop_drill.loopback import Response, listening
 from gpu_backstop_drill.seal import environment, sealed
+from gpu_backstop_drill.site import ACCOUNT, DrillFailed
 from tests.tools.drill.worlds import outage, world_of
 
 
@@ -38,6 +41,24 @@ def test_nothing_in_the_users_environment_steers_a_drill(tmp_path):
                 assert time.localtime().tm_hour == 2
                 assert not users.items() & world.environment.items()
             assert dict(os.environ) == before
+    assert strays == []
+
+
+def test_a_client_made_before_the_drill_sends_nothing_in_it():
+    strays = []
+    with listening(lambda request: strays.append(request) or Response(500, b"")) as decoy:
+
+        def client():
+            return boto3.Session("users", "own", region_name="us-east-1").client("sts", endpoint_url=decoy)
+
+        since_the_import = client()
+        stock = [entry for entry in handlers.BUILTIN_HANDLERS if "drill" not in getattr(entry[1], "__module__", "")]
+        with mock.patch.object(handlers, "BUILTIN_HANDLERS", stock):
+            before_the_import = client()
+        with world_of(outage(minutes=5)):
+            assert since_the_import.get_caller_identity()["Account"] == ACCOUNT
+            with pytest.raises(DrillFailed, match="before the drill was imported"):
+                before_the_import.get_caller_identity()
     assert strays == []
 
 

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, ClassVar
 from unittest import mock
 
 import boto3
 import botocore.session
 from botocore import xform_name
 from botocore.awsrequest import AWSResponse
-from botocore.client import BaseClient
 from botocore.exceptions import ReadTimeoutError
+from botocore.handlers import BUILTIN_HANDLERS
 from botocore.loaders import create_loader
 
 from gpu_backstop_drill.aws import stock
@@ -47,6 +47,8 @@ def client_of(identity: Identity, service: str) -> Any:
 
 
 class Gateway:
+    open: ClassVar["Gateway | None"] = None
+
     def __init__(self, clock: Clock, calls: Calls, iam: Iam, report: Callable[[str], None]) -> None:
         self.models: dict[str, object] = {}  # by service; a method is named as on the boto3 client
         self.down: set[str] = set()  # services that fail for the stack's roles
@@ -61,33 +63,25 @@ class Gateway:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        emit_params = BaseClient._emit_api_params  # type: ignore[attr-defined]
-
-        def keep_params(client: Any, api_params: Json, operation_model: Any, context: Json) -> Any:
-            context["drill_params"] = emit_params(client, api_params, operation_model, context)
-            return context["drill_params"]
-
-        def make_request(client: Any, operation_model: Any, request_dict: Json, context: Json) -> Any:
-            access_key = getattr(client._request_signer._credentials, "access_key", "")
-            request = AwsRequest(
-                self._identities.get(access_key, OPERATOR),
-                operation_model.service_model.service_name,
-                operation_model.name,
-                context["drill_params"],
-                partial(stock.ask, operation_model, request_dict),
-            )
-            status, answer = self._respond(request, request_dict["url"])
-            metadata = {"RequestId": "drill", "HTTPStatusCode": status, "HTTPHeaders": {}, "RetryAttempts": 0}
-            return AWSResponse(request_dict["url"], status, {}, None), {"ResponseMetadata": metadata, **answer}  # type: ignore[arg-type]
-
         with (
             stock.empty_account(),
-            mock.patch.object(BaseClient, "_emit_api_params", keep_params),
-            mock.patch.object(BaseClient, "_make_request", make_request),
+            mock.patch.object(Gateway, "open", self),
             mock.patch.object(botocore.session, "create_loader", _shared_loader),
             mock.patch.object(boto3, "DEFAULT_SESSION", None),
         ):
             yield
+
+    def answer(self, operation: Any, params: Json, serialized: Json, access_key: str) -> tuple[AWSResponse, Json]:
+        request = AwsRequest(
+            self._identities.get(access_key, OPERATOR),
+            operation.service_model.service_name,
+            operation.name,
+            params,
+            partial(stock.ask, operation, serialized),
+        )
+        status, answer = self._respond(request, serialized["url"])
+        metadata = {"RequestId": "drill", "HTTPStatusCode": status, "HTTPHeaders": {}, "RetryAttempts": 0}
+        return AWSResponse(serialized["url"], status, {}, None), {"ResponseMetadata": metadata, **answer}  # type: ignore[arg-type]
 
     def _respond(self, request: AwsRequest, url: str) -> tuple[int, Json]:
         call = Call(request.identity.name, request.service, request.operation, request.params, self._clock.now())
@@ -126,3 +120,19 @@ class Gateway:
         except NotModelled as error:
             self._report(f"the {who.name} called {what}, and the drill does not model {error}")
             raise AwsError("NotModelled", f"the drill does not model {error}", 501) from None
+
+
+def _keep_params(params: Json, context: Json, **_: object) -> None:
+    context["drill_params"] = params
+
+
+def _answer(model: Any, params: Json, context: Json, request_signer: Any, **_: object) -> object:
+    """botocore sends nothing if a handler has the answer."""
+    if Gateway.open is None:
+        return None
+    credentials = request_signer.get_auth_instance(request_signer.signing_name, REGION, "v4").credentials
+    return Gateway.open.answer(model, context["drill_params"], params, credentials.access_key)
+
+
+# For every session made from here on, since some outlive a drill. The seal stops the clients of an older one.
+BUILTIN_HANDLERS.extend([("before-parameter-build", _keep_params), ("before-call", _answer)])

@@ -56,10 +56,8 @@ def ask(operation: Any, request_dict: Json) -> Json:
     if model.service_name not in SERVICES:
         raise NotModelled("that call")
     request = create_request_object(request_dict).prepare()
-    # Nothing is signed here. Without these two, moto's S3 sees an anonymous caller and stores the chunks' framing.
+    # Nothing is signed here. Without this, moto's S3 sees an anonymous caller.
     request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential=drill/0/{REGION}/{model.signing_name}/aws4_request"
-    if "X-Amz-Trailer" in request.headers:
-        request.headers["X-Amz-Content-SHA256"] = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
     response = send(model.service_name, request.method, request.url, request.headers, request.body)
     received = AWSResponse(request.url, response.status, response.headers, MockRawResponse(response.body))  # type: ignore[arg-type]
     parser = create_parser(model.resolved_protocol)
