@@ -9,9 +9,10 @@ from aws_cdk import aws_eks as eks
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
-from gpu_backstop.core.rbac import Actor, rights
+from gpu_backstop.core.rbac import Actor
 from gpu_backstop.settings import Settings, Vpc
 from gpu_backstop_cdk.functions import Function
+from gpu_backstop_config.rbac_manifest import access_policy_arn
 
 _HTTPS = 443
 
@@ -27,12 +28,9 @@ def add_access_entry(function: Function, actor: Actor, settings: Settings) -> No
         kubernetes_groups=[actor.group],
     )
     if settings.cluster_access == "admin":
-        # EKS's narrower policies cover neither Nodes nor NodeClaims.
-        only_reads = all(right.verb in ("get", "list") for right in rights(actor, settings.policy))
-        name = "AmazonEKSAdminViewPolicy" if only_reads else "AmazonEKSClusterAdminPolicy"
         entry.access_policies = [
             eks.CfnAccessEntry.AccessPolicyProperty(
-                policy_arn=f"arn:{cdk.Stack.of(function).partition}:eks::aws:cluster-access-policy/{name}",
+                policy_arn=access_policy_arn(actor, settings.policy, cdk.Stack.of(function).partition),
                 access_scope=eks.CfnAccessEntry.AccessScopeProperty(type="cluster"),
             )
         ]

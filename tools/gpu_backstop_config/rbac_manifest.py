@@ -21,6 +21,13 @@ def rbac_manifest(policy: Policy) -> str:
     return yaml.safe_dump_all(rbac_objects(policy), sort_keys=False, explicit_start=True)
 
 
+def access_policy_arn(actor: Actor, policy: Policy, partition: str) -> str:
+    """What `cluster_access: admin` grants instead. EKS's narrower policies cover neither Nodes nor NodeClaims."""
+    only_reads = all(right.verb in ("get", "list") for right in rights(actor, policy))
+    name = "AmazonEKSAdminViewPolicy" if only_reads else "AmazonEKSClusterAdminPolicy"
+    return f"arn:{partition}:eks::aws:cluster-access-policy/{name}"
+
+
 def _role(actor: Actor, namespace: str | None, policy: Policy) -> list[dict[str, Any]]:
     kind, name = "Role" if namespace else "ClusterRole", f"gpu-backstop-{actor}"
     granted = sorted((r.resource, r.verb) for r in rights(actor, policy) if r.resource.namespace == namespace)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from gpu_backstop.core.policy import Count, OneOrMany
 from gpu_backstop.settings import Settings
 from gpu_backstop_config.documents import Document, load_document, read_document
 from gpu_backstop_config.text import BadInput
@@ -17,16 +18,6 @@ DAY = 24 * 60
 MAX_MINUTES = 7 * DAY
 MAX_NODES = 5000
 FILLED_IN = {"cluster": "prod", "emails": ["oncall@example.com"]}
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
-
-
-def _listed(value: object) -> object:
-    return [] if value is None else [value] if isinstance(value, str) else value
 
 
 def _status(value: object) -> object:
@@ -51,10 +42,8 @@ def _wait(value: object) -> object:
     return value
 
 
-Number = Annotated[int, BeforeValidator(_not_boolean)]
-Minute = Annotated[Number, Field(ge=-DAY, le=MAX_MINUTES)]
-AnyMinute = Annotated[Number, Field(ge=-365 * DAY, le=365 * DAY)]
-Listed = BeforeValidator(_listed)
+Minute = Annotated[Count, Field(ge=-DAY, le=MAX_MINUTES)]
+AnyMinute = Annotated[Count, Field(ge=-365 * DAY, le=365 * DAY)]
 Status = Annotated[Literal["True", "False", "Unknown"], BeforeValidator(_status)]
 Zone = Annotated[str, _shaped(f"{REGION}[a-f]", f"a zone from {REGION}a to {REGION}f")]
 FileName = Annotated[str, _shaped(r"\w[\w.-]{0,99}", "a file's name, with no folder")]
@@ -70,7 +59,7 @@ class Part(BaseModel):
 
 class Pool(Part):
     name: Annotated[str, _shaped(r"[a-z0-9]([a-z0-9.-]{0,48}[a-z0-9])?", "a name in lower case, like gpu")]
-    nodes: Number = Field(ge=0, le=MAX_NODES)
+    nodes: Count = Field(ge=0, le=MAX_NODES)
     instance_type: Annotated[str, _shaped(r"(ml\.)?[a-z0-9-]+\.[a-z0-9-]+", "like p5.48xlarge")] = "p5.48xlarge"
     kind: Literal["karpenter", "auto-mode", "managed-group", "plain", "hyperpod"] = "karpenter"
     reserved: bool = False
@@ -98,19 +87,19 @@ class Condition(Part):
 
 
 class Flap(Part):
-    down: Number = Field(ge=1)
-    up: Number = Field(ge=1)
+    down: Count = Field(ge=1)
+    up: Count = Field(ge=1)
     until: AnyMinute
 
 
 class Gpus(Part):
-    capacity: Number = Field(ge=0)
-    allocatable: Number = Field(ge=0)
+    capacity: Count = Field(ge=0)
+    allocatable: Count = Field(ge=0)
 
 
 class Launch(Part):
     pool: str
-    count: Number = Field(default=1, ge=1, le=MAX_NODES)
+    count: Count = Field(default=1, ge=1, le=MAX_NODES)
     ready_after: Annotated[AnyMinute | None, BeforeValidator(_wait)] = 0
     joins: bool = True
 
@@ -119,7 +108,7 @@ class Event(Part):
     """What happens at one minute. With several effects, they apply in the order of these fields."""
 
     at: Minute
-    nodes: Annotated[tuple[str, ...], Listed] = ()
+    nodes: Annotated[tuple[str, ...], OneOrMany] = ()
 
     karpenter: KarpenterMode | None = None
     launch: Launch | None = None
@@ -191,24 +180,24 @@ class Expectation(Part):
         tuple[
             Annotated[str, _shaped(r"(incident|clear|notice|watchdog) +-?\d+(--?\d+)?", "like: incident 45-48")], ...
         ],
-        Listed,
+        OneOrMany,
     ]
-    ignore: Annotated[tuple[MailKind, ...], Listed] = ()
+    ignore: Annotated[tuple[MailKind, ...], OneOrMany] = ()
     nodes: dict[str, Annotated[Fate | None, BeforeValidator(lambda fate: None if fate == "any" else fate or {})]] = {}
-    removed: Number | None = None
+    removed: Count | None = None
     opened_by: Literal["alarm", "probe"] | None = None
-    mentions: Annotated[tuple[str, ...], Listed] = ()
-    receipts: Annotated[tuple[str, ...], Listed] | None = None
+    mentions: Annotated[tuple[str, ...], OneOrMany] = ()
+    receipts: Annotated[tuple[str, ...], OneOrMany] | None = None
 
 
 class Plot(Part):
     title: str | None = None
-    minutes: Number = Field(ge=0, le=MAX_MINUTES)
+    minutes: Count = Field(ge=0, le=MAX_MINUTES)
     deployed: Minute = -5
     settings: dict[str, Any] | None = None
     karpenter: KarpenterMode = "legacy"
-    pools: Annotated[tuple[Pool, ...], Listed]
-    events: Annotated[tuple[Event, ...], Listed] = ()
+    pools: Annotated[tuple[Pool, ...], OneOrMany]
+    events: Annotated[tuple[Event, ...], OneOrMany] = ()
     files: dict[FileName, str] = {}
     expect: Expectation | None = None
 

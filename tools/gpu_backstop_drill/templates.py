@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 import shutil
 import sys
 from contextlib import redirect_stderr, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import gpu_backstop
 import gpu_backstop_cdk
+import gpu_backstop_config
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk.synthesis import synthesize
 from gpu_backstop_drill.site import DrillFailed, Json
@@ -27,17 +27,10 @@ def cache_folder() -> Path:
 
 
 def shaping_sources() -> list[Path]:
-    """The CDK package, the state machine, and the modules of the Lambdas' package that they import, however far."""
-    infra, lambdas = Path(gpu_backstop_cdk.__file__).parent, Path(gpu_backstop.__file__).parent
-    machines = next(folder for base in (infra, infra.parents[1]) if (folder := base / "statemachines").is_dir())
-    sources = sorted(infra.rglob("*.py"))
-    for source in sources:  # grows as imports are found
-        text = source.read_text(encoding="utf-8")
-        for package, names in re.findall(r"from gpu_backstop\b\.?([\w.]*) import (\([^)]*\)|.*)", text):
-            base = lambdas.joinpath(*package.split("."))
-            modules = [base.with_suffix(".py"), *(base / f"{name}.py" for name in re.findall(r"\w+", names))]
-            sources += [module for module in modules if module.is_file() and module not in sources]
-    return [*sources, *sorted(machines.glob("*.json"))]
+    """Every module that synthesis could import, and the state machine."""
+    packages = [Path(package.__path__[0]) for package in (gpu_backstop_cdk, gpu_backstop_config, gpu_backstop)]
+    machines = [path for base in (packages[0], packages[0].parents[1]) for path in base.glob("statemachines/*.json")]
+    return sorted([*machines, *(path for package in packages for path in package.rglob("*.py"))])
 
 
 @cache

@@ -107,5 +107,4 @@ def test_the_cache_is_keyed_on_the_settings_and_survives_damage(empty_cache, mon
 
 def test_the_cache_is_keyed_on_every_source_that_shapes_the_template():
     names = {path.name for path in templates.shaping_sources()}
-    assert names >= {"alarms.py", "incident.asl.json", "resource_names.py", "settings.py", "rbac.py", "durations.py"}
-    assert "handlers.py" not in names
+    assert names >= {"alarms.py", "incident.asl.json", "resource_names.py", "rbac_manifest.py", "durations.py"}

@@ -9,12 +9,12 @@ from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
-from gpu_backstop.core.rbac import Actor, rights
+from gpu_backstop.core.rbac import Actor
 from gpu_backstop.core.wording import count, join_first
 from gpu_backstop.resource_names import rbac_parameter
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
-from gpu_backstop_config.rbac_manifest import rbac_objects
+from gpu_backstop_config.rbac_manifest import access_policy_arn, rbac_objects
 
 _MOST_TAGGED = 100
 
@@ -108,9 +108,7 @@ def _let_in(subject: Subject, actor: Actor, role: str) -> list[str]:
         verb = "update-access-entry" if entry else "create-access-entry"
         fix.append(subject.command("eks", verb, *whose, "--kubernetes-groups", actor.group))
     if subject.cluster_access == "admin" and not (entry and _has_access_policy(subject, role)):
-        only_reads = all(right.verb in ("get", "list") for right in rights(actor, subject.policy))
-        name = "AmazonEKSAdminViewPolicy" if only_reads else "AmazonEKSClusterAdminPolicy"
-        policy = ("--policy-arn", f"arn:{role.split(':')[1]}:eks::aws:cluster-access-policy/{name}")
+        policy = ("--policy-arn", access_policy_arn(actor, subject.policy, role.split(":")[1]))
         fix.append(subject.command("eks", "associate-access-policy", *whose, *policy, "--access-scope", "type=cluster"))
     return fix
 
