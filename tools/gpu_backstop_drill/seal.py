@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from botocore.httpsession import URLLib3Session
-
-from gpu_backstop_drill.site import ACCOUNT, OPERATOR, REGION, DrillFailed
+from gpu_backstop_drill.site import ACCOUNT, OPERATOR, REGION
 
 LOOPBACK = "127.0.0.1"
 
@@ -69,10 +67,7 @@ def sealed() -> Iterator[None]:
             raise socket.gaierror(socket.EAI_NONAME, f"a drill reaches only {LOOPBACK}, not {host}")
         return resolve(host, *arguments, **options)
 
-    # A client that is older than the gateway bypasses it, and may have a connection open already.
-    unsent = DrillFailed("a boto3 client whose session was made before the drill was imported cannot be used in one")
     with (
-        mock.patch.object(URLLib3Session, "send", side_effect=unsent),
         environment({**dict.fromkeys(filter(_steers, os.environ)), **_SEALED}),
         mock.patch.object(socket, "getaddrinfo", resolve_loopback),
     ):

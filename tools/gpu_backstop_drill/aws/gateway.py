@@ -13,6 +13,7 @@ from botocore import xform_name
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 from botocore.handlers import BUILTIN_HANDLERS
+from botocore.httpsession import URLLib3Session
 from botocore.loaders import create_loader
 
 from gpu_backstop_drill.aws import stock
@@ -20,7 +21,7 @@ from gpu_backstop_drill.aws.iam import Iam
 from gpu_backstop_drill.aws.requests import AwsError, AwsRequest, NotModelled
 from gpu_backstop_drill.calls import STATE_MACHINE, Call, Calls, Killed, ServerError, Throttled, TimedOut
 from gpu_backstop_drill.clock import Clock
-from gpu_backstop_drill.site import OPERATOR, REGION, Identity, Json
+from gpu_backstop_drill.site import OPERATOR, REGION, DrillFailed, Identity, Json
 
 _THROTTLING = {
     "ec2": ("RequestLimitExceeded", 503),
@@ -63,7 +64,10 @@ class Gateway:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        # A client without our handlers may have a connection open already, which the seal would not notice.
+        unsent = DrillFailed("a boto3 client whose session was made before the drill was imported cannot be used in it")
         with (
+            mock.patch.object(URLLib3Session, "send", side_effect=unsent),
             stock.empty_account(),
             mock.patch.object(Gateway, "open", self),
             mock.patch.object(botocore.session, "create_loader", _shared_loader),
@@ -134,5 +138,5 @@ def _answer(model: Any, params: Json, context: Json, request_signer: Any, **_: o
     return Gateway.open.answer(model, context["drill_params"], params, credentials.access_key)
 
 
-# For every session made from here on, since some outlive a drill. The seal stops the clients of an older one.
+# For every session made from here on, since some outlive a drill.
 BUILTIN_HANDLERS.extend([("before-parameter-build", _keep_params), ("before-call", _answer)])
