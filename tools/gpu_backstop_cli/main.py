@@ -1,6 +1,8 @@
 """The `gpu-backstop` command line."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -18,14 +20,6 @@ from gpu_backstop_cli.commands import (
     test_mail,
     triage,
 )
-
-# In the order in which a new user meets them.
-_PANELS = {
-    "Try it, with no AWS account": (explain, drill),
-    "Deploy": (doctor, rbac, test_mail),
-    "Watch and brake": (status, pause, hold, breaker),
-    "After a failure": (receipts, triage, readmit),
-}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -47,12 +41,45 @@ def main(
     """Stop failed GPU nodes in EKS from billing."""
 
 
-for title, modules in _PANELS.items():
-    panel = typer.Typer()
-    for module in modules:
-        module.register(panel)
-    for command in panel.registered_commands:
-        command.rich_help_panel = title
-    for group in panel.registered_groups:
-        group.rich_help_panel = title
-    app.add_typer(panel)
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that calls AWS. What knows its errors is slow to import, so that waits until the command runs."""
+
+    @wraps(command)
+    def run(**arguments: object) -> None:
+        from gpu_backstop_cli.failures import reporting_failures
+
+        with reporting_failures():
+            command(**arguments)
+
+    return run
+
+
+def _add(panel: str, command: Callable[..., None], example: str, **settings: Any) -> None:
+    app.command(rich_help_panel=panel, epilog=f"Example: {example}", **settings)(command)
+
+
+# In the order in which a new user meets them.
+_TRY, _DEPLOY, _WATCH, _AFTER = "Try it, with no AWS account", "Deploy", "Watch and brake", "After a failure"
+_add(_TRY, explain.explain, "kubectl get nodes,nodeclaims -o json | gpu-backstop explain -")
+_add(_TRY, drill.drill, "gpu-backstop drill examples/scenarios/blocked-pool.yaml")
+_add(_DEPLOY, _reporting(doctor.doctor), "gpu-backstop doctor --cluster prod --region us-east-1")
+_add(_DEPLOY, rbac.rbac, "gpu-backstop rbac | kubectl apply -f -")
+_add(_DEPLOY, _reporting(test_mail.fire_drill), "gpu-backstop test --cluster prod", name="test")
+_add(_WATCH, _reporting(status.status), "gpu-backstop status --cluster prod")
+_add(_WATCH, _reporting(pause.pause), "gpu-backstop pause --for 2h")
+_add(_WATCH, _reporting(pause.resume), "gpu-backstop resume")
+_add(_WATCH, _reporting(hold.hold), "gpu-backstop hold gpu-1 --for 4h")
+_add(_WATCH, _reporting(hold.release), "gpu-backstop release gpu-1")
+_add(_AFTER, _reporting(receipts.receipts), "gpu-backstop receipts gpu-1 --json")
+_add(_AFTER, triage.triage, "gpu-backstop triage examples/triage/oom.yaml")
+_add(
+    _AFTER,
+    _reporting(readmit.readmit),
+    "gpu-backstop readmit gpu-1 --dcgm diag.json --require memory pcie",
+    context_settings={"allow_extra_args": True},  # the tests after the first in `--require a b`
+)
+
+_breaker = typer.Typer(no_args_is_help=True, help="See or reset the limit on risky actions.")
+_breaker.command(epilog="Example: gpu-backstop breaker status --json")(_reporting(breaker.status))
+_breaker.command(epilog="Example: gpu-backstop breaker reset")(_reporting(breaker.reset))
+app.add_typer(_breaker, name="breaker", rich_help_panel=_WATCH, epilog="Example: gpu-backstop breaker status")

@@ -3,13 +3,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 import yaml
 from typer.testing import CliRunner
 
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.rbac import Actor, rights
-from gpu_backstop_cli.commands import rbac
+from gpu_backstop_cli.main import app
 from gpu_backstop_config.rbac_manifest import rbac_manifest, rbac_objects
 
 POLICIES = [{}, {"dry_run": True}, {"quarantine": True, "remove": ["down", "degraded"]}, {"remove": []}]
@@ -18,9 +17,7 @@ POLICIES = [{}, {"dry_run": True}, {"quarantine": True, "remove": ["down", "degr
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    rbac.register(app)
-    return lambda *arguments: CliRunner().invoke(app, arguments)
+    return lambda *arguments: CliRunner().invoke(app, ["rbac", *arguments])
 
 
 def granted(manifest):

@@ -1,5 +1,5 @@
-"""One module for each command or group of commands, listed in main.py.
+"""One module for each command or group of commands. main.py lists them, each with its example.
 
-Each has `register(app)`, and imports what is slow (boto3, kubernetes, CDK, pydantic) inside the command that needs it,
-so that `--help` answers at once.
+Each imports what is slow (boto3, kubernetes, CDK, pydantic) inside the command that needs it, so that `--help` answers
+at once.
 """

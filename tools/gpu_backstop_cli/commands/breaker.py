@@ -1,31 +1,16 @@
 """`gpu-backstop breaker status` and `breaker reset`."""
 
-import typer
-
 from gpu_backstop_cli.options import AsJson, Cluster, Profile, Region, Target
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        no_args_is_help=True,
-        help="See or reset the limit on risky actions.",
-        epilog="Example: gpu-backstop breaker status",
-    )
-    group.command(epilog="Example: gpu-backstop breaker status --json")(status)
-    group.command(epilog="Example: gpu-backstop breaker reset")(reset)
-    app.add_typer(group, name="breaker")
 
 
 def status(as_json: AsJson = False, cluster: Cluster = None, region: Region = None, profile: Profile = None) -> None:
     """Show whether the breaker has tripped, how near its limit it is, and who last reset it."""
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
     from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 
-    with reporting_failures():
-        backstop = open_deployment(Target(cluster, region, profile)).backstop
-        state = backstop.ledger.read()
+    backstop = open_deployment(Target(cluster, region, profile)).backstop
+    state = backstop.ledger.read()
     if as_json:
         say_json(breaker_json(state, backstop.policy.breaker, backstop.now()))
     else:
@@ -40,15 +25,13 @@ def reset(cluster: Cluster = None, region: Region = None, profile: Profile = Non
     from gpu_backstop.core.removal.brakes import Reset
     from gpu_backstop.core.times import write_time
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say
 
-    with reporting_failures():
-        deployment = open_deployment(Target(cluster, region, profile))
-        backstop = deployment.backstop
-        if trip := backstop.ledger.read().breaker.trip:
-            done = Reset(trip, deployment.whoami(), write_time(backstop.now()))
-            backstop.ledger.reset_breaker(done)
-            say(f"The breaker of {backstop.site.cluster} was reset at {done.at} by {done.by}.")
-        else:
-            say(f"The breaker of {backstop.site.cluster} has not tripped, so nothing was reset.")
+    deployment = open_deployment(Target(cluster, region, profile))
+    backstop = deployment.backstop
+    if trip := backstop.ledger.read().breaker.trip:
+        done = Reset(trip, deployment.whoami(), write_time(backstop.now()))
+        backstop.ledger.reset_breaker(done)
+        say(f"The breaker of {backstop.site.cluster} was reset at {done.at} by {done.by}.")
+    else:
+        say(f"The breaker of {backstop.site.cluster} has not tripped, so nothing was reset.")

@@ -7,10 +7,6 @@ import typer
 from gpu_backstop_cli.options import AsJson, Cluster, Context, Kubeconfig, Profile, Region, Target
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop doctor --cluster prod --region us-east-1")(doctor)
-
-
 def doctor(
     as_json: AsJson = False,
     cluster: Cluster = None,
@@ -25,12 +21,10 @@ def doctor(
     """
     from gpu_backstop_cli.checks import exit_code, show
     from gpu_backstop_cli.doctor.examination import examine, find_subject
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say_json
 
-    with reporting_failures():
-        subject = find_subject(Target(cluster, region, profile, context, kubeconfig))
-        results = examine(subject)
+    subject = find_subject(Target(cluster, region, profile, context, kubeconfig))
+    results = examine(subject)
     code = exit_code(results)
     if as_json:
         checks = [*map(asdict, results)]

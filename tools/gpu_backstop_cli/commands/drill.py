@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 EXTRA = ("moto", "time_machine", "trustme")
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop drill examples/scenarios/blocked-pool.yaml")(drill)
-
-
 def drill(
     scenario: Annotated[
         str | None, typer.Argument(metavar="SCENARIO", help="A scenario file, or - for standard input.")

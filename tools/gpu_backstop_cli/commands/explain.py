@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from gpu_backstop_cli.explain.report import ClusterObjects
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: kubectl get nodes,nodeclaims -o json | gpu-backstop explain -")(explain)
-
-
 def _a_time(text: str) -> datetime:
     if (time := parse_time(text)) is None or not 2000 <= time.year < 3000:
         raise typer.BadParameter(f"{text[:100]!a} is not a time with a zone, like 2026-12-09T03:00:00Z")

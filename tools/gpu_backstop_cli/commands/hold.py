@@ -8,11 +8,6 @@ import typer
 from gpu_backstop_cli.options import Cluster, Context, Kubeconfig, NodeName, Profile, Region, Target, a_while
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop hold gpu-1 --for 4h")(hold)
-    app.command(epilog="Example: gpu-backstop release gpu-1")(release)
-
-
 def hold(
     node: NodeName,
     duration: Annotated[
@@ -32,11 +27,9 @@ def hold(
     from gpu_backstop.core.mail.commands import HOLD_FOR
     from gpu_backstop_cli import holds
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
 
-    with reporting_failures():
-        backstop = open_deployment(Target(cluster, region, profile, context, kubeconfig)).backstop
-        holds.hold(backstop, node, backstop.now() + (duration or HOLD_FOR))
+    backstop = open_deployment(Target(cluster, region, profile, context, kubeconfig)).backstop
+    holds.hold(backstop, node, backstop.now() + (duration or HOLD_FOR))
 
 
 def release(
@@ -53,7 +46,5 @@ def release(
     """
     from gpu_backstop_cli import holds
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
 
-    with reporting_failures():
-        holds.release(open_deployment(Target(cluster, region, profile, context, kubeconfig)).backstop, node)
+    holds.release(open_deployment(Target(cluster, region, profile, context, kubeconfig)).backstop, node)

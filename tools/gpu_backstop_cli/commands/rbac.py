@@ -9,10 +9,6 @@ from gpu_backstop_cli.options import ClusterInConfig, Config
 from gpu_backstop_config.text import BadInput
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop rbac | kubectl apply -f -")(rbac)
-
-
 def rbac(
     config: Config = None,
     cluster: ClusterInConfig = None,

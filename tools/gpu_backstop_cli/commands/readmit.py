@@ -9,13 +9,6 @@ from gpu_backstop_cli.options import AsJson, Cluster, Context, Kubeconfig, NodeN
 from gpu_backstop_config.text import BadInput
 
 
-def register(app: typer.Typer) -> None:
-    app.command(
-        epilog="Example: gpu-backstop readmit gpu-1 --dcgm diag.json --require memory pcie",
-        context_settings={"allow_extra_args": True},  # the tests after the first in `--require a b`
-    )(readmit)
-
-
 def readmit(
     invocation: typer.Context,
     node: NodeName,
@@ -40,23 +33,21 @@ def readmit(
 fault. Only the backstop's own cordon is lifted. Who did it, and on what evidence, is kept as a receipt.
     """
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
     from gpu_backstop_cli.readmit import dcgm, readmission
 
-    with reporting_failures():
-        if invocation.args and not require:
-            raise BadInput(f"{invocation.args[0]!a} is one argument too many: readmit takes one node.")
-        if force and not (reason and reason.strip()):
-            raise BadInput("--force needs --reason: it is kept in the receipt.")
-        if not force and not (report_file and require):
-            raise BadInput("Give --dcgm FILE and --require TEST, or else --force --reason TEXT.")
-        words = ",".join([*(require or ()), *invocation.args]).split(",")
-        required = [word.strip() for word in words if word.strip()]
-        report = dcgm.read_report(report_file) if report_file else None
-        deployment = open_deployment(Target(cluster, region, profile, context, kubeconfig))
-        request = readmission.ReadmitRequest(deployment.whoami(), report, required, force, reason)
-        done = readmission.readmit(deployment.backstop, node, request)
+    if invocation.args and not require:
+        raise BadInput(f"{invocation.args[0]!a} is one argument too many: readmit takes one node.")
+    if force and not (reason and reason.strip()):
+        raise BadInput("--force needs --reason: it is kept in the receipt.")
+    if not force and not (report_file and require):
+        raise BadInput("Give --dcgm FILE and --require TEST, or else --force --reason TEXT.")
+    words = ",".join([*(require or ()), *invocation.args]).split(",")
+    required = [word.strip() for word in words if word.strip()]
+    report = dcgm.read_report(report_file) if report_file else None
+    deployment = open_deployment(Target(cluster, region, profile, context, kubeconfig))
+    request = readmission.ReadmitRequest(deployment.whoami(), report, required, force, reason)
+    done = readmission.readmit(deployment.backstop, node, request)
     if as_json:
         say_json(asdict(done))
         return

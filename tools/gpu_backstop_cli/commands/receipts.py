@@ -9,10 +9,6 @@ from gpu_backstop_cli.exits import Refused
 from gpu_backstop_cli.options import AsJson, Cluster, Profile, Region, Target, a_node
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop receipts gpu-1 --json")(receipts)
-
-
 def receipts(
     node: Annotated[
         str | None, typer.Argument(metavar="NODE", parser=a_node, help="A node's name, or its instance id.")
@@ -28,17 +24,15 @@ def receipts(
     With NODE, --json prints its receipts whole: Node, NodeClaim, events, pods, status checks and console log.
     """
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import columns, say, say_json
     from gpu_backstop_cli.receipts import describe_receipt, list_receipts, read_receipt
 
-    with reporting_failures():
-        backstop = open_deployment(Target(cluster, region, profile)).backstop
-        found = list_receipts(backstop.bucket, node)
-        if node and not found:
-            raise Refused(f"There is no receipt for {node} in s3://{backstop.site.bucket}.")
-        entries = found[:limit]
-        shown = [read_receipt(backstop.bucket, entry) if node else asdict(entry) for entry in entries]
+    backstop = open_deployment(Target(cluster, region, profile)).backstop
+    found = list_receipts(backstop.bucket, node)
+    if node and not found:
+        raise Refused(f"There is no receipt for {node} in s3://{backstop.site.bucket}.")
+    entries = found[:limit]
+    shown = [read_receipt(backstop.bucket, entry) if node else asdict(entry) for entry in entries]
     if as_json:
         say_json({"bucket": backstop.site.bucket, "total": len(found), "receipts": shown})
         return

@@ -11,10 +11,6 @@ from gpu_backstop_cli.options import AsJson, Cluster, Profile, Region, Target, a
 _PATIENCE = timedelta(minutes=3)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("test", epilog="Example: gpu-backstop test --cluster prod")(fire_drill)
-
-
 def fire_drill(
     timeout: Annotated[
         timedelta | None, typer.Option(parser=a_while, metavar="DURATION", help="How long to wait. By default 3m.")
@@ -30,15 +26,13 @@ def fire_drill(
     """
     from gpu_backstop_cli.checks import exit_code, show
     from gpu_backstop_cli.connect.deployment import open_deployment
-    from gpu_backstop_cli.failures import reporting_failures
     from gpu_backstop_cli.output import say, say_json
     from gpu_backstop_cli.test_mail import FireDrill
 
-    with reporting_failures():
-        deployment = open_deployment(Target(cluster, region, profile))
-        if not as_json:
-            say(f"Testing the backstop of {deployment.backstop.site.cluster}. Its subscribers get one mail.", "")
-        outcome = FireDrill(deployment, timeout or _PATIENCE).run()
+    deployment = open_deployment(Target(cluster, region, profile))
+    if not as_json:
+        say(f"Testing the backstop of {deployment.backstop.site.cluster}. Its subscribers get one mail.", "")
+    outcome = FireDrill(deployment, timeout or _PATIENCE).run()
     code = exit_code(outcome.results)
     if as_json:
         say_json({"ok": not code, "execution": outcome.execution, "checks": [*map(asdict, outcome.results)]})

@@ -13,10 +13,6 @@ if TYPE_CHECKING:
     from gpu_backstop_cli.triage.hypotheses import Triage
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: gpu-backstop triage examples/triage/oom.yaml")(triage)
-
-
 def triage(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Records as JSON, JSON Lines or YAML; - reads standard input.")

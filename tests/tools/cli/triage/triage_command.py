@@ -1,10 +1,7 @@
-import typer
 from typer.testing import CliRunner
 
-from gpu_backstop_cli.commands.triage import register
+from gpu_backstop_cli.main import app
 
 
 def run(*arguments, stdin=None):
-    app = typer.Typer()
-    register(app)
-    return CliRunner().invoke(app, list(map(str, arguments)), input=stdin)
+    return CliRunner().invoke(app, ["triage", *map(str, arguments)], input=stdin)
