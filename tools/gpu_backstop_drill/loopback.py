@@ -12,6 +12,8 @@ from typing import Any
 
 from gpu_backstop_drill.seal import LOOPBACK
 
+_POLL_SECONDS = 0.02  # how long closing a server can take
+
 
 @dataclass(frozen=True)
 class Request:
@@ -71,13 +73,6 @@ class _Server(ThreadingTCPServer):
         self.application = application
         self._tls = tls
         self._open: set[socket.socket] = set()
-        self._closing = False
-        self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self._acceptor.start()
-
-    def _accept(self) -> None:
-        while not self._closing:
-            self.handle_request()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         # A client may hang up, or refuse the certificate.
@@ -89,10 +84,6 @@ class _Server(ThreadingTCPServer):
                 self._open.discard(stream)
 
     def server_close(self) -> None:
-        self._closing = True
-        with socket.socket() as knock:  # wakes the acceptor, which `shutdown()` would have to poll for
-            knock.connect(self.server_address)
-        self._acceptor.join()
         for stream in list(self._open):
             with suppress(OSError):
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)
@@ -103,4 +94,8 @@ class _Server(ThreadingTCPServer):
 def listening(application: Application, tls: ssl.SSLContext | None = None) -> Iterator[str]:
     """Serve `application` on a free port, and give its URL."""
     with _Server(application, tls) as server:
-        yield f"{'https' if tls else 'http'}://{LOOPBACK}:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
+        try:
+            yield f"{'https' if tls else 'http'}://{LOOPBACK}:{server.server_address[1]}"
+        finally:
+            server.shutdown()
