@@ -1,13 +1,15 @@
 """Who is calling (EKS tokens and access entries) and what they may do (RBAC)."""
 
 import base64
-import hmac
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
+
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 from gpu_backstop_drill.cluster.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING
 from gpu_backstop_drill.cluster.store import Refusal, Store
@@ -78,28 +80,20 @@ class Authenticator:
         url = urlsplit(base64.urlsafe_b64decode(token.removeprefix(TOKEN_PREFIX) + "==").decode())
         query = dict(parse_qsl(url.query))
         signature = query.pop("X-Amz-Signature")
-        access_key, scope = query["X-Amz-Credential"].split("/", 1)
+        access_key, _, region, _, _ = query["X-Amz-Credential"].split("/")
         secret_key, user = self.entries[access_key]
         signed_at = datetime.strptime(query["X-Amz-Date"], "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
-        canonical = (
-            "GET",
-            url.path or "/",
-            "&".join(f"{quote(key, safe='')}={quote(value, safe='')}" for key, value in sorted(query.items())),
-            f"host:{url.netloc}\n{CLUSTER_HEADER}:{self._cluster}\n",
-            f"host;{CLUSTER_HEADER}",
-            sha256(b"").hexdigest(),
-        )
-        digest = sha256("\n".join(canonical).encode()).hexdigest()
-        key = f"AWS4{secret_key}".encode()
-        for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{query['X-Amz-Date']}\n{scope}\n{digest}"):
-            key = hmac.digest(key, part.encode(), "sha256")
+        request = AWSRequest("GET", f"https://{url.netloc}{url.path}", {CLUSTER_HEADER: self._cluster}, params=query)
+        request.context["timestamp"] = query["X-Amz-Date"]
+        signer = SigV4Auth(Credentials(access_key, secret_key), "sts", region)
+        expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
         if not (
             token.startswith(TOKEN_PREFIX)
             and url.netloc.startswith("sts.")
             and query["Action"] == "GetCallerIdentity"
             and 0 <= int(query["X-Amz-Expires"]) <= 900
             and abs(self._now() - signed_at) <= TOKEN_LIFE
-            and key.hex() == signature
+            and signature == expected
         ):
             raise ValueError("not a valid token")
         return user
