@@ -32,7 +32,7 @@ def answer(gateway: Gateway, request: Request) -> Response:
     if service not in stock.SERVICES:
         return Response(400, f"the drill does not model {service}".encode())
     with gateway.lock:
-        return stock.send(service, *wire)
+        return stock.send(*wire)
 
 
 def _through_the_gateway(service: str, request: Any) -> Response:

@@ -1,20 +1,15 @@
 """The services that moto provides as it comes, called without a socket."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib import import_module
 from typing import Any
 
-from botocore.awsrequest import AWSResponse, create_request_object
+from botocore.awsrequest import AWSPreparedRequest, AWSResponse, create_request_object
 from botocore.endpoint import convert_to_response_dict
 from botocore.parsers import create_parser
 from moto.core.base_backend import BackendDict
-from moto.core.botocore_stubber import MockRawResponse
-from moto.core.exceptions import HTTPException  # type: ignore[attr-defined]
+from moto.core.botocore_stubber import BotocoreStubber, MockRawResponse
 from moto.core.model_instances import reset_model_data
-from moto.core.request import Request
 
 from gpu_backstop_drill.aws.requests import AwsError, NotModelled
 from gpu_backstop_drill.loopback import Response
@@ -33,19 +28,10 @@ def empty_account() -> Iterator[None]:
         reset_model_data()
 
 
-@cache
-def _routes(service: str) -> list[tuple[re.Pattern[str], Any]]:
-    urls = import_module(f"moto.{service}.urls")
-    return [(re.compile(path.format(base)), view) for base in urls.url_bases for path, view in urls.url_paths.items()]
-
-
-def send(service: str, method: str, url: str, headers: Mapping[str, Any], body: Any) -> Response:
-    view = next(view for route, view in _routes(service) if route.match(url.partition("?")[0]))
-    request = Request.from_primitives(method, url, headers, body)
-    try:
-        status, answer_headers, answer = view(request, request.raw_url, request.headers)
-    except HTTPException as error:
-        status, answer_headers, answer = error.code, error.get_headers(), error.get_body()
+def send(method: str, url: str, headers: Any, body: Any) -> Response:
+    answered = BotocoreStubber().process_request(AWSPreparedRequest(method, url, headers, body, stream_output=False))
+    assert answered, f"{url} is not an address of AWS"
+    status, answer_headers, answer = answered
     text_headers = {name: str(value) for name, value in dict(answer_headers).items()}
     return Response(int(status), answer.encode() if isinstance(answer, str) else answer, text_headers)
 
@@ -58,7 +44,7 @@ def ask(operation: Any, request_dict: Json) -> Json:
     request = create_request_object(request_dict).prepare()
     # Nothing is signed here. Without this, moto's S3 sees an anonymous caller.
     request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential=drill/0/{REGION}/{model.signing_name}/aws4_request"
-    response = send(model.service_name, request.method, request.url, request.headers, request.body)
+    response = send(request.method, request.url, request.headers, request.body)
     received = AWSResponse(request.url, response.status, response.headers, MockRawResponse(response.body))  # type: ignore[arg-type]
     parser = create_parser(model.resolved_protocol)
     readable = convert_to_response_dict(received, operation)
