@@ -103,12 +103,8 @@ def only_backstop(place: Place) -> str:
 
 
 def deployed_clusters(aws: Aws) -> list[str]:
-    pages = (
-        aws.client("ssm")
-        .get_paginator("get_parameters_by_path")
-        .paginate(Path=resource_names.PARAMETER_ROOT, Recursive=True)
-    )
-    names = [parameter["Name"] for page in pages for parameter in page["Parameters"]]
+    paginator = aws.client("ssm").get_paginator("get_parameters_by_path")
+    names = paginator.paginate(Path=resource_names.PARAMETER_ROOT, Recursive=True).search("Parameters[].Name")
     return sorted(
         cluster for name in names if name == resource_names.resources_parameter(cluster := name.split("/")[2])
     )

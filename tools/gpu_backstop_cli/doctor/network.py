@@ -3,9 +3,10 @@
 It is judged from routes, endpoints and the cluster's security groups. The last probe is the proof.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
+from typing import Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop_cli.checks import Grade
@@ -42,7 +43,7 @@ def endpoint(subject: Subject) -> Verdict:
     if placement and is_private and placement.vpc == config.get("vpcId"):
         return _private_endpoint(subject, placement, config)
     if is_public and _EVERYWHERE in allowed:
-        if placement and not all(_default_route(_route_table(subject, placement, s)) for s in placement.subnets):
+        if placement and not all(map(_default_route, _route_tables(subject, placement))):
             return _no_way_out(subject)
         return Verdict(Grade.PASS, "It is public, with no allow-list.")
     kind = "public with an allow-list" if is_public else "private"
@@ -62,10 +63,7 @@ def egress(subject: Subject) -> Verdict:
         return Verdict(Grade.UNKNOWN, f"Could not be checked. {error}")
     if placement is None:
         return Verdict(Grade.SKIP, "The functions are outside any VPC.")
-    tables = {
-        table.get("RouteTableId", ""): table
-        for table in (_route_table(subject, placement, s) for s in placement.subnets)
-    }
+    tables = {table.get("RouteTableId", ""): table for table in _route_tables(subject, placement)}
     without_nat = {key: table for key, table in tables.items() if not _default_route(table).startswith("nat-")}
     if not without_nat:
         return Verdict(Grade.PASS, "Each subnet has a route to a NAT gateway.")
@@ -127,7 +125,7 @@ def _admits_https(rule: Json) -> bool:
 
 
 def _allow_list(subject: Subject, placement: Placement, allowed: list[str]) -> Verdict:
-    hops = sorted({_default_route(_route_table(subject, placement, subnet)) for subnet in placement.subnets})
+    hops = sorted({_default_route(table) for table in _route_tables(subject, placement)})
     if "" in hops:
         return _no_way_out(subject)
     nats = [hop for hop in hops if hop.startswith("nat-")]
@@ -148,15 +146,15 @@ def _allow_list(subject: Subject, placement: Placement, allowed: list[str]) -> V
     return Verdict(Grade.FAIL, f"Its allow-list lacks the NAT gateways' addresses: {', '.join(shut_out)}.", [fix])
 
 
-def _route_table(subject: Subject, placement: Placement, subnet: Json) -> Json:
-    """The subnet's own, or else the VPC's main one."""
-    for name, value in (("association.subnet-id", subnet["SubnetId"]), ("association.main", "true")):
-        tables = subject.aws.client("ec2").describe_route_tables(
-            Filters=[{"Name": "vpc-id", "Values": [placement.vpc]}, {"Name": name, "Values": [value]}]
-        )
-        if tables["RouteTables"]:
-            return tables["RouteTables"][0]
-    return {}
+def _route_tables(subject: Subject, placement: Placement) -> Iterator[Json]:
+    """Each subnet's own, or else the VPC's main one."""
+
+    def find(name: str, value: str) -> Json:
+        filters: Any = [{"Name": "vpc-id", "Values": [placement.vpc]}, {"Name": name, "Values": [value]}]
+        return next(iter(subject.aws.client("ec2").describe_route_tables(Filters=filters)["RouteTables"]), {})
+
+    for subnet in placement.subnets:
+        yield find("association.subnet-id", subnet["SubnetId"]) or find("association.main", "true")
 
 
 def _default_route(table: Json) -> str:
