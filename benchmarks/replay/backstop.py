@@ -12,7 +12,6 @@ from gpu_backstop.core.health.snapshot import NodeCounts, Snapshot
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
 from gpu_backstop.core.removal import incidents
-from gpu_backstop.core.removal.brakes import Brakes, Breaker
 from gpu_backstop.core.removal.decision import decide
 from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.progress import newly_ended, removal_record_for
@@ -48,12 +47,14 @@ class Backstop:
         policy, state = self._policy, self._state
         state = replace(state, probe=replace(state.probe, last_seen=at - _MINUTE)).after_scan(snapshot, policy, at)
         records, incident = state.records, state.incident
-        digest, told = notices.review(records, state.probe.blackouts, state.breaker, state.probe.told, policy, at)
+        digest, told = notices.review(state.plan(policy, at), state.brakes, state.probe.told)
         if digest:
             pool.mails.append(_minute(at))
             records, told = notices.after_sending(digest, records, told, at)
         if longest_failure(records.values(), policy, at) >= policy.alert_after - ALARM_LEAD:
-            incident = incidents.claim(incident, "execution", incidents.first_due(records.values(), at, policy, at), at)
+            incident = incidents.claim(
+                incident, "execution", incidents.first_due(records.values(), at, policy, at), policy, at
+            )
         self._state = replace(state, probe=replace(state.probe, told=told), records=records, incident=incident)
 
     def _round(self, pool: Pool, snapshot: Snapshot, at: datetime) -> None:
@@ -64,7 +65,7 @@ class Backstop:
             plan = replace(state, incident=incident, removals=dict(removals)).plan(policy, at)
             for record in plan.due:
                 machine = snapshot.machines[record.key]
-                step = decide(machine, record, removals.get(record.key), Brakes(None, Breaker()), plan, at)
+                step = decide(machine, record, removals.get(record.key), state.brakes, plan, at)
                 if isinstance(step, Act):  # Karpenter works in this model, so the first step is the only one
                     pool.delete(pool.servers[record.key], "gpu-backstop", _minute(at))
                     removal = removal_record_for(step.action, machine, record, None, incident, policy, at)

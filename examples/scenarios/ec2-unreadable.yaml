@@ -1,5 +1,5 @@
-title: While EC2 cannot be read the NodeClaim is still deleted, but there is no all-clear
-minutes: 78
+title: While EC2 cannot be read the mails go on, and nothing is removed
+minutes: 93
 karpenter: repair-off
 pools: [{name: gpu, nodes: 3}]
 events:
@@ -8,7 +8,7 @@ events:
   - {at: 70, ec2: up}
 expect:
   ignore: [watchdog]
-  mails: [incident 45-48, incident 60-63, clear 75-78]
+  mails: [incident 45-48, incident 60-63, incident 75-78, clear 90-93]
   nodes:
-    gpu-1: {by: backstop, removed: 45-48, stopped: 46-49}
-  mentions: [EC2]
+    gpu-1: {by: backstop, removed: 75-78, stopped: 76-79}
+  mentions: [EC2 cannot be read]

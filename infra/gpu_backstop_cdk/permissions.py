@@ -7,7 +7,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_stepfunctions as sfn
 
-from gpu_backstop.core.fleet.ownership import member_tags, owner_tags
+from gpu_backstop.core.fleet.ownership import CLUSTER_NAME_TAGS, member_tags, owner_tags
 from gpu_backstop.resource_names import EVENT_SOURCE
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk.functions import Function, Probe, Round
@@ -53,7 +53,7 @@ def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: s
     bus = cdk.Stack.of(role).format_arn(service="events", resource="event-bus", resource_name="default")
     _allow(role, ["events:PutEvents"], bus, {"events:source": EVENT_SOURCE})
     if settings.removes_nodes:
-        _allow_on_instances(role, ["ec2:TerminateInstances"], owner_tags(settings.cluster))
+        _allow_on_instances(role, ["ec2:TerminateInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
         _grant_keeping_receipts(role, settings, storage)
 
 
@@ -100,11 +100,17 @@ def _grant_keeping_receipts(role: iam.IRole, settings: Settings, storage: Storag
     _allow_key(role, settings, ["kms:Decrypt", "kms:GenerateDataKey"], through="s3")
 
 
-def _allow_on_instances(role: iam.IRole, actions: list[str], any_of_tags: Mapping[str, str]) -> None:
-    """One statement a tag: the conditions within a statement must all hold."""
+def _allow_on_instances(
+    role: iam.IRole, actions: list[str], any_of_tags: Mapping[str, str], *, only_in: str | None = None
+) -> None:
+    """One statement a tag: the conditions within a statement must all hold. `only_in` shuts out other clusters'."""
     instances = cdk.Stack.of(role).format_arn(service="ec2", resource="instance", resource_name="*")
+    names = (
+        {"StringEqualsIfExists": {f"aws:ResourceTag/{key}": only_in for key in CLUSTER_NAME_TAGS}} if only_in else {}
+    )
     for key, value in any_of_tags.items():
-        _allow(role, actions, instances, {f"aws:ResourceTag/{key}": value})
+        conditions = {"StringEquals": {f"aws:ResourceTag/{key}": value}, **names}
+        role.add_to_principal_policy(iam.PolicyStatement(actions=actions, resources=[instances], conditions=conditions))
     waive_wildcard(role, instances, "Nodes come and go. A condition limits this to the cluster's, by their tags.")
 
 

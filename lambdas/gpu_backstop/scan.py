@@ -1,17 +1,32 @@
 """Reading the cluster and EC2: all of it, or one machine again just before acting on it."""
 
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from gpu_backstop.adapters.ec2 import RECENTLY, Ec2Error
+from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine, instance_id_of, is_accelerated_type
+from gpu_backstop.core.alerts.outages import ReadFailure
+from gpu_backstop.core.fleet.model import (
+    Instance,
+    InstanceState,
+    Machine,
+    NodeClaim,
+    instance_id_of,
+    is_accelerated_type,
+)
+from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.records import MachineRecord, observe
-from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes
+from gpu_backstop.core.health.findings import needs_a_look
+from gpu_backstop.core.health.observation import observe
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes, healthiest_first
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.context import MailContext
+
+_LIST_ALL_EVERY = timedelta(minutes=30)
+_EC2_KNOWS_AFTER = timedelta(minutes=15)  # by then its eventual consistency no longer hides a new instance
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,83 +34,104 @@ class Scan:
     snapshot: Snapshot
     state: LedgerState  # with what the snapshot shows; only the probe stores that
     at: datetime
+    claims_failure: ReadFailure | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class FreshRead:
     machine: Machine
     record: MachineRecord | None
-    ec2_error: Ec2Error | None
 
 
 def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool) -> Scan:
-    """Raises ClusterError if the cluster cannot be read. EC2's failure is only noted: clocks go on without it."""
+    """Raises ClusterError if the Nodes cannot be read. Other failures are only noted: clocks go on without those."""
     now, policy, known = backstop.now(), backstop.policy, state.known
     listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy))
     nodeless = sorted(key for key in known if key not in listing.joined)
+    wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, now)}
     silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]
     instances: list[Instance] = []
-    ec2_error = None
+    ec2_error, swept = None, None
     try:
-        instances = backstop.instances.look_up(
-            [key for key in (*listing.kept, *nodeless, *silent) if instance_id_of(key)]
-        )
-        unjoined = _find_unjoined(backstop, state, listing, known, now) if find_unjoined else []
+        instances = backstop.instances.look_up([key for key in (*wanted, *silent) if instance_id_of(key)], known)
+        unjoined, swept = _find_unjoined(backstop, state, listing, now) if find_unjoined else ([], None)
         instances += unjoined
         nodeless += [instance.id for instance in unjoined]
+        wanted |= {instance.id for instance in unjoined}
     except Ec2Error as error:
         ec2_error = str(error)
-    wanted = {*listing.kept, *nodeless} - {instance.id for instance in instances if instance.state.is_final}
-    claims = backstop.cluster.claims(wanted, _claim_names(wanted, listing, instances)) if wanted else []
-    snapshot = assemble(listing, nodeless, claims, instances, ec2_error)
-    return Scan(snapshot, state.after_scan(snapshot, policy, now), now)
-
-
-def _claim_names(keys: Iterable[str], listing: NodeListing, instances: Iterable[Instance]) -> set[str | None]:
-    """As each machine's Node or else its instance names its NodeClaim, if it does."""
-    tagged = {instance.id: instance.tags.get("karpenter.sh/nodeclaim") for instance in instances}
-    return {(listing.kept[key].claim_name if key in listing.kept else None) or tagged.get(key) for key in keys}
-
-
-def _find_unjoined(
-    backstop: Backstop, state: LedgerState, listing: NodeListing, known: Container[str], now: datetime
-) -> list[Instance]:
-    """List all instances only if the set of Nodes changed; otherwise only recent launches can lack a Node."""
-
-    def is_stray(instance_id: str) -> bool:
-        return instance_id not in listing.joined and instance_id not in known
-
-    probe = state.probe
-    if probe.swept == listing.counts.fingerprint and probe.last_seen and now - probe.last_seen < RECENTLY:
-        found = [instance for instance in backstop.instances.launched_recently(now) if is_stray(instance.id)]
-    else:
-        found = backstop.instances.look_up(set(filter(is_stray, backstop.instances.tagged_ids())))
-    return [
-        instance for instance in found if instance.state is InstanceState.RUNNING and is_accelerated_type(instance.type)
-    ]
+    wanted -= {instance.id for instance in instances if instance.state.is_final}
+    claims, claims_failure = _list_claims(backstop, state, wanted, listing, instances)
+    snapshot = assemble(listing, state.records, nodeless, claims, instances, ec2_error)
+    after = state.after_scan(snapshot, policy, now)
+    return Scan(snapshot, replace(after, probe=replace(after.probe, swept=swept)), now, claims_failure)
 
 
 def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
-    """The Node is read last, as its health is what matters most to be fresh."""
+    """Raises unless all of it can be read. The Node is read last, as its health is what matters most to be fresh."""
     identity, key = record.identity, record.key
-    instance, ec2_error = None, None
-    try:
-        instance = backstop.instances.look_up_one(key)
-    except Ec2Error as error:
-        ec2_error = error
-    # Names are reused. An object that has this name and another instance is another machine's.
+    instance = backstop.instances.look_up_one(key)
     claim = backstop.cluster.claim(identity.claim_name) if identity.claim_name else None
-    node = backstop.cluster.node(identity.name)
-    machine = Machine(
-        key,
-        node if node and (node.key == key or not node.legible) else None,
-        claim if claim and claim.instance_id == key else None,
-        instance,
-    )
+    names = dict.fromkeys((*(node.name for node in scan.snapshot.machines[key].other_nodes), identity.name))
+    found = [node for name in names if (node := backstop.cluster.node(name))]
+    # Names are reused. An object that has this name and another instance is another machine's.
+    own = healthiest_first(node for node in found if node.key == key or not node.legible)
+    others = (*own[1:], *(node for node in found if node.legible and node.instance_id is None))
+    own_claim = claim if claim and claim.instance_id == key else None
+    machine = Machine(key, own[0] if own else None, own_claim, instance, other_nodes=others)
     quarantine = backstop.ledger.quarantine(key) if record.quarantined else None
-    times = ScanTimes(backstop.now(), scan.at)
-    return FreshRead(machine, observe(machine, record, quarantine, times, backstop.policy), ec2_error)
+    return FreshRead(machine, observe(machine, record, quarantine, ScanTimes(backstop.now(), scan.at), backstop.policy))
 
 
 def mail_context(backstop: Backstop, snapshot: Snapshot, state: LedgerState) -> MailContext:
     return MailContext(backstop.site, backstop.policy, backstop.price_book(state), snapshot, state, backstop.now())
+
+
+def _is_worth_looking_up(key: str, listing: NodeListing, state: LedgerState, now: datetime) -> bool:
+    """Not if it is remembered only for its hold, or only to count churn: there may be very many of either."""
+    node, record = listing.kept.get(key), state.records.get(key)
+    if key in state.quarantines or (key in state.removals and not state.removals[key].ended):
+        return True
+    if node:
+        return needs_a_look(node) or bool(record and (record.clocks or record.lost))
+    return not (record and record.lost and now - (record.identity.started or now) > _EC2_KNOWS_AFTER)
+
+
+def _find_unjoined(
+    backstop: Backstop, state: LedgerState, listing: NodeListing, now: datetime
+) -> tuple[list[Instance], int | None]:
+    """The instances that have no Node and no record, and the value for `ProbeState.swept`.
+
+    While the set of Nodes stays the same, only recent launches can lack one. All instances are listed when it changes,
+    when the last such listing was empty, and each half hour in case a listing left one out.
+    """
+    instances, probe, known = backstop.instances, state.probe, state.known
+    last = probe.last_seen if probe.swept == listing.counts.fingerprint else None
+    is_swept = last is not None and now - last < RECENTLY and _period(last) == _period(now)
+    tagged = set() if is_swept else set(instances.tagged_ids())
+    strays = [key for key in tagged if key not in listing.joined and key not in known]
+    found = [
+        instance
+        for instance in (instances.look_up(strays) if tagged else instances.launched_recently(now))
+        if instance.id not in listing.joined and instance.id not in known and instance.state is InstanceState.RUNNING
+        if is_accelerated_type(instance.type) and is_member(instance.tags, backstop.policy.cluster)
+    ]
+    return found, listing.counts.fingerprint if is_swept or tagged else None
+
+
+def _period(time: datetime) -> float:
+    return time.timestamp() // _LIST_ALL_EVERY.total_seconds()
+
+
+def _list_claims(
+    backstop: Backstop, state: LedgerState, keys: Collection[str], listing: NodeListing, instances: Iterable[Instance]
+) -> tuple[list[NodeClaim] | None, ReadFailure | None]:
+    if not keys and not state.probe.nodeclaims.since:  # after a failure they are listed anyway, to see it end
+        return [], None
+    # Each machine's Node, or else its instance, may name its NodeClaim.
+    tagged = {instance.id: instance.tags.get("karpenter.sh/nodeclaim") for instance in instances}
+    names = {(listing.kept[key].claim_name if key in listing.kept else None) or tagged.get(key) for key in keys}
+    try:
+        return backstop.cluster.claims(keys, names or {None}), None
+    except ClusterError as error:
+        return None, error.blindness

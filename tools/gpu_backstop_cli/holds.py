@@ -8,7 +8,7 @@ from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
 from gpu_backstop.core.health.holds import HOLD_UNTIL, HoldSource
-from gpu_backstop.core.health.records import holds_of
+from gpu_backstop.core.health.observation import holds_of
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.listing import describe_hold
 from gpu_backstop.core.times import write_time
@@ -93,7 +93,7 @@ def _tag_instead(backstop: Backstop, found: Found, why: str, value: str) -> None
 def _forget_outlived(backstop: Backstop, state: LedgerState, machine: Machine) -> bool:
     """A hold outlives its Node, in the ledger."""
     record = state.records.get(machine.key)
-    outlived = {hold.source for hold in holds_of(machine, record, backstop.policy) if hold.outlived}
+    outlived = {hold.source for hold in holds_of(machine, record, backstop.policy, backstop.now()) if hold.outlived}
     if record is None or not outlived:
         return False
     kept = tuple(hold for hold in record.holds if hold.source not in outlived)
@@ -105,6 +105,6 @@ def _others(backstop: Backstop, state: LedgerState, machine: Machine, besides: s
     now = backstop.now()
     return [
         describe_hold(hold, utc(hold.until, now) if hold.until else "")
-        for hold in holds_of(machine, state.records.get(machine.key), backstop.policy)
+        for hold in holds_of(machine, state.records.get(machine.key), backstop.policy, now)
         if hold.is_active(now) and hold.source not in besides
     ]

@@ -127,7 +127,7 @@ class Event(Part):
     instance: Literal["protected", "unprotected", "stopped", "started", "terminated", "survives-deletion"] | None = None
 
     api: Literal["unreachable", "forbidden", "up"] | None = None
-    ec2: Literal["down", "up"] | None = None
+    ec2: Literal["down", "forgetful", "up"] | None = None
     s3: Literal["down", "up"] | None = None
     cloud_controller: Literal["down", "up"] | None = None
     stack: (

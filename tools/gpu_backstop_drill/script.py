@@ -110,10 +110,12 @@ def _change_services(world: "World", event: Event) -> None:
         world.cluster.mode = event.api
     if event.cloud_controller:
         world.fleet.cloud_controller_up = event.cloud_controller == "up"
+    if event.ec2:
+        world.aws.ec2.forgetful = event.ec2 == "forgetful"
     for service, state in (("ec2", event.ec2), ("s3", event.s3)):
         if state == "down":
             world.aws.gateway.down.add(service)
-        elif state == "up":
+        elif state:
             world.aws.gateway.down.discard(service)
 
 

@@ -1,14 +1,14 @@
 """EC2: the only witness of whether a machine still bills."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, is_throttle
 from gpu_backstop.core.fleet.model import Instance, InstanceState
-from gpu_backstop.core.fleet.ownership import carries_any, member_tags
+from gpu_backstop.core.fleet.ownership import is_member, member_tags
 from gpu_backstop.core.times import parse_time
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ MAX_FILTER_VALUES = 200
 # `launch-time` takes wildcards but no range, so we match the current and the previous 10-minute prefix,
 # such as `02:1*` and `02:0*`.
 RECENTLY = timedelta(minutes=10)
+_MOST_ASKED_ALONE = 50
 _PAGE: "PaginatorConfigTypeDef" = {"PageSize": 1000}
 _STATES = {
     "stopping": InstanceState.STOPPED,
@@ -32,6 +33,10 @@ class Ec2Error(Exception):
     pass
 
 
+class Unreadable(Ec2Error):
+    pass
+
+
 class Throttled(Ec2Error):
     pass
 
@@ -41,52 +46,53 @@ class Protected(Ec2Error):
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(otherwise: type[Ec2Error] = Unreadable) -> Iterator[None]:
     try:
         yield
     except AWS_ERRORS as error:
         if is_throttle(error):
             raise Throttled(error_message(error)) from error
-        raise Ec2Error(error_message(error)) from error
+        raise otherwise(error_message(error)) from error
 
 
 class Instances:
     def __init__(self, aws: Aws, cluster: str) -> None:
         self._aws = aws
+        self._cluster = cluster
         self._member_tags = member_tags(cluster)
 
-    def look_up(self, ids: Collection[str]) -> list[Instance]:
-        """One answer for each id. By filter, since one unknown id in `InstanceIds` fails the whole call."""
+    def look_up(self, ids: Collection[str], known: Container[str] = ()) -> list[Instance]:
+        """One answer for each id. By filter first, since one unknown id in `InstanceIds` fails the whole call.
+
+        A listing can lack an instance that runs, so each that is missing is confirmed by id. Only the Nodes that
+        long-gone instances left behind can be too many to ask for one by one; those in `known` are never skipped.
+        """
         wanted = sorted(ids)
-        found = {}
-        for start in range(0, len(wanted), MAX_FILTER_VALUES):
-            batch = self._describe({"instance-id": wanted[start : start + MAX_FILTER_VALUES]})
-            found.update({instance.id: instance for instance in batch})
+        found = {one.id: one for batch in _batches(wanted) for one in self._describe({"instance-id": batch})}
+        refused = []
+        for batch in _batches([instance_id for instance_id in wanted if instance_id not in found]):
+            answer = self._describe_ids(batch)
+            found |= {instance.id: instance for instance in answer or ()}
+            refused += batch if answer is None and len(batch) > 1 else []
+        unknown = [instance_id for instance_id in refused if instance_id not in known]
+        for instance_id in (*(key for key in refused if key in known), *unknown[:_MOST_ASKED_ALONE]):
+            found[instance_id] = self.look_up_one(instance_id)
         return [found.get(instance_id) or Instance(instance_id, InstanceState.GONE) for instance_id in wanted]
 
     def look_up_one(self, instance_id: str) -> Instance:
         """By `InstanceIds`, which goes on working for healthy zones while another is disrupted."""
-        with _translated():
-            try:
-                page = self._aws.client("ec2").describe_instances(
-                    InstanceIds=[instance_id], IncludeManagedResources=True
-                )
-            except AWS_ERRORS as error:
-                if error_code(error) != "InvalidInstanceID.NotFound":
-                    raise
-                return Instance(instance_id, InstanceState.GONE)
-        return next(_instances(page), Instance(instance_id, InstanceState.GONE))
+        return next(iter(self._describe_ids([instance_id]) or ()), Instance(instance_id, InstanceState.GONE))
 
     def launched_recently(self, now: datetime) -> list[Instance]:
         """The cluster's running instances that started in the last `RECENTLY`, and perhaps some a little older."""
         spans = [f"{time.astimezone(UTC):%Y-%m-%dT%H:%M}"[:-1] + "*" for time in (now - RECENTLY, now)]
         filters = {"launch-time": spans, "tag-key": [*self._member_tags], "instance-state-name": ["pending", "running"]}
-        return [instance for instance in self._describe(filters) if carries_any(instance.tags, self._member_tags)]
+        return [instance for instance in self._describe(filters) if is_member(instance.tags, self._cluster)]
 
     def named(self, hostname: str) -> list[Instance]:
         """The cluster's instances with this private DNS name, which is their Node's name by default."""
         found = self._describe({"private-dns-name": [hostname]})
-        return [instance for instance in found if carries_any(instance.tags, self._member_tags)]
+        return [instance for instance in found if is_member(instance.tags, self._cluster)]
 
     def tagged_ids(self) -> Iterator[str]:
         """The cluster's instances, some terminated and some twice. Tags are far smaller than descriptions."""
@@ -123,7 +129,7 @@ class Instances:
     def tag(self, instance_id: str, key: str, value: str | None) -> None:
         """None takes the tag away. Only people do this: neither function has the right."""
         ec2 = self._aws.client("ec2")
-        with _translated():
+        with _translated(Ec2Error):
             if value is None:
                 ec2.delete_tags(Resources=[instance_id], Tags=[{"Key": key}])
             else:
@@ -155,7 +161,7 @@ class Instances:
     @contextmanager
     def _terminating(self, instance_id: str) -> Iterator[None]:
         """EC2 has one code for protection and for rarer refusals, so it means protection unless that is seen off."""
-        with _translated():
+        with _translated(Ec2Error):
             try:
                 yield
             except AWS_ERRORS as error:
@@ -166,11 +172,26 @@ class Instances:
                         raise
                 raise Protected(error_message(error)) from error
 
+    def _describe_ids(self, ids: list[str]) -> list[Instance] | None:
+        """None if EC2 does not know one of them."""
+        with _translated():
+            try:
+                page = self._aws.client("ec2").describe_instances(InstanceIds=ids, IncludeManagedResources=True)
+            except AWS_ERRORS as error:
+                if error_code(error) != "InvalidInstanceID.NotFound":
+                    raise
+                return None
+        return list(_instances(page))
+
     def _describe(self, filters: Mapping[str, list[str]]) -> list[Instance]:
         with _translated():
             paginator = self._aws.client("ec2").get_paginator("describe_instances")
             pages = paginator.paginate(Filters=_filters(filters), IncludeManagedResources=True, PaginationConfig=_PAGE)
             return [instance for page in pages for instance in _instances(page)]
+
+
+def _batches(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[start : start + MAX_FILTER_VALUES] for start in range(0, len(ids), MAX_FILTER_VALUES))
 
 
 def _filters(filters: Mapping[str, list[str]]) -> list["FilterTypeDef"]:

@@ -21,11 +21,12 @@ class Executions:
             raise
         return bool(described["status"] == "RUNNING")
 
-    def any_running(self) -> bool:
+    def any_running(self, since: datetime | None) -> bool:
+        """Of those that began at `since` or later. The newest is listed first."""
         listed = self._aws.client("stepfunctions").list_executions(
             stateMachineArn=self._state_machine, statusFilter="RUNNING", maxResults=1
         )
-        return bool(listed["executions"])
+        return any(since is None or execution["startDate"] >= since for execution in listed["executions"])
 
     def start(self, now: datetime) -> None:
         """Named for the minute, so a retried or overlapping probe starts no second one."""

@@ -37,6 +37,7 @@ class Lease:
 
     probe: ProbeState
     revision: str
+    abandoned: int  # how many probes in a row before this one ended without storing their state
 
 
 class Ledger:
@@ -54,11 +55,13 @@ class Ledger:
         control = items["control"]
         incident = _decode(control.get("incident"), Incident)
         reset = _reset(control.get("reset"))
+        removals = all_of("removal", Removal)
         return LedgerState(
             probe=_decode(control.get("probe"), ProbeState),
             records=all_of("node", MachineRecord),
             incident=incident,
-            removals={key: found for key, found in all_of("removal", Removal).items() if found.incident == incident.id},
+            removals={key: found for key, found in removals.items() if found.incident == incident.id},
+            earlier_removals={key: found for key, found in removals.items() if found.incident != incident.id},
             quarantines=all_of("quarantine", Quarantine),
             breaker=_decode(control.get("breaker"), Breaker).after(reset),
             reset=reset,
@@ -70,8 +73,9 @@ class Ledger:
         stored = self._table.get(_PROBE)
         if stored and int(stored.get("lease_until", 0)) > now.timestamp():
             return None
-        lease = Lease(_decode(stored, ProbeState), uuid4().hex)
-        item = _encode(_PROBE, lease.probe, revision=lease.revision, lease_until=int((now + duration).timestamp()))
+        abandoned = int(stored.get("abandoned", 0)) + 1 if stored and "lease_until" in stored else 0
+        lease, until = Lease(_decode(stored, ProbeState), uuid4().hex, abandoned), int((now + duration).timestamp())
+        item = _encode(_PROBE, lease.probe, revision=lease.revision, lease_until=until, abandoned=abandoned)
         return lease if self._table.swap(item, _revision(stored)) else None
 
     def release_lease(self, lease: Lease, probe: ProbeState) -> None:
@@ -112,10 +116,15 @@ class Ledger:
         self._table.delete(("removal", key))
 
     def drop_closed_removals(self) -> None:
-        items = [item for item in self._table.scan() if item["pk"] == "removal"]
-        still_open = _decode(self._table.get(_INCIDENT), Incident).id
-        closed = [item for item in items if _decode(item, Removal).incident != still_open]
-        self._table.write_many(deletes=[("removal", str(item["sk"])) for item in closed])
+        state = self.read()
+        still_open = _decode(self._table.get(_INCIDENT), Incident).id  # it may have opened during that scan
+        self._table.write_many(
+            deletes=[
+                ("removal", key)
+                for key, removal in state.earlier_removals.items()
+                if removal.incident != still_open and not (removal.is_draining and key in state.records)
+            ]
+        )
 
     def quarantine(self, key: str) -> Quarantine | None:
         item = self._table.get(("quarantine", key))

@@ -19,7 +19,6 @@ from gpu_backstop.core.fleet.model import (
     Condition,
     Node,
     NodeClaim,
-    NodeKind,
     instance_id_of,
 )
 from gpu_backstop.core.times import parse_time
@@ -107,7 +106,7 @@ def parse_node(raw: Json) -> Node:
         cordoned=bool(spec.unschedulable),
         deleting=metadata.deletion_timestamp is not None,
     )
-    if instance_id is None and node.kind not in (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD):
+    if instance_id is None and node.kind.is_in_our_ec2:
         flaws.append(f"odd providerID {provider_id[:80]!r}" if provider_id else "no providerID")
     return replace(node, flaws=tuple(flaws[:_MAX_FLAWS])) if flaws else node
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gpu_backstop.core.alerts.notices import NoticeHistory
-from gpu_backstop.core.alerts.outages import Outage
+from gpu_backstop.core.alerts.outages import Outage, System
 from gpu_backstop.core.costs.pricing import Quote
+from gpu_backstop.core.health.blackouts import Blackout, find_blackouts, mark_silent
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.mass_failures import Blackout, blackouts
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.health.snapshot import Snapshot, observe_all
 from gpu_backstop.core.policy import Policy
@@ -17,6 +17,10 @@ from gpu_backstop.core.removal.forecast import Forecast, forecast
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal
+
+# What cut us off from the cluster may have cut off its kubelets too, and they take a while to report again.
+BLIND_FOR = timedelta(minutes=5)
+RECONNECT_GRACE = timedelta(minutes=3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,13 @@ class ProbeState:
     cluster: Outage = field(default_factory=Outage)
     ec2: Outage = field(default_factory=Outage)
     blackouts: tuple[Blackout, ...] = ()
+    nodeclaims: Outage = field(default_factory=Outage)
+    seeing_since: datetime | None = None  # the first scan after the latest long gap
+    took_over_at: datetime | None = None  # executions that are older than this have lost the incident
+
+    @property
+    def outages(self) -> dict[System, Outage]:
+        return {System.CLUSTER: self.cluster, System.NODECLAIMS: self.nodeclaims, System.EC2: self.ec2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +55,11 @@ class LedgerState:
     reset: Reset | None = None
     pause: Pause | None = None
     quotes: Mapping[str, Quote] = field(default_factory=dict)
+    earlier_removals: Mapping[str, Removal] = field(default_factory=dict)  # of closed incidents
+
+    @property
+    def brakes(self) -> Brakes:
+        return Brakes(self.pause, self.breaker)
 
     @property
     def known(self) -> set[str]:
@@ -59,14 +75,29 @@ class LedgerState:
         return self.pause if self.pause and self.pause.is_active(now) else None
 
     def after_scan(self, snapshot: Snapshot, policy: Policy, now: datetime) -> "LedgerState":
-        records = observe_all(snapshot, self.records, self.quarantines, ScanTimes(now, self.probe.last_seen), policy)
+        times, before = ScanTimes(now, self.probe.last_seen), self.probe
+        blackouts = find_blackouts(snapshot, before.blackouts, now)
+        records = mark_silent(observe_all(snapshot, self.records, self.quarantines, times, policy), snapshot, blackouts)
+        was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
+        is_back = now - times.previous > BLIND_FOR or (times.had_gap and was_reconnecting)
         probe = replace(
-            self.probe, last_seen=now, in_scope=snapshot.counts.in_scope, blackouts=tuple(blackouts(snapshot))
+            before,
+            last_seen=now,
+            in_scope=snapshot.counts.in_scope,
+            blackouts=blackouts,
+            seeing_since=now if is_back else before.seeing_since,
         )
         return replace(self, probe=probe, records=records)
 
+    def seeing_since(self, now: datetime) -> datetime | None:
+        """While the probe does not see, each of a round's scans looks like the first. So the round counts its own."""
+        own, is_first_scan = self.incident.seeing_since, self.probe.seeing_since == self.probe.last_seen
+        return own if own and is_first_scan and now - own <= BLIND_FOR else self.probe.seeing_since
+
     def plan(self, policy: Policy, now: datetime) -> Plan:
-        return Plan(policy, self.incident, self.records, self.removals, bool(self.probe.blackouts), now)
+        seeing_since = self.seeing_since(now)
+        not_before = seeing_since + RECONNECT_GRACE if seeing_since else None
+        return Plan(policy, self.incident, self.records, self.removals, self.probe.blackouts, not_before, now)
 
     def forecast(self, policy: Policy, now: datetime) -> dict[str, Forecast]:
-        return forecast(self.plan(policy, now), Brakes(self.pause, self.breaker))
+        return forecast(self.plan(policy, now), self.brakes)

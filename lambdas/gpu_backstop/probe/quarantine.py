@@ -43,18 +43,16 @@ def _quarantine(
         now, policy = backstop.now(), backstop.policy
         return brakes.read().blocking(seen, Purpose.QUARANTINE, policy, now, started=seen.quarantined) is not None
 
-    if is_braked() or seen.clock is None:
+    if is_braked() or seen.clock is None or scan.snapshot.machines[seen.key].claim_unknown:
         return
     receipt = None
     if not seen.quarantined:
         decision = ReceiptDecision(Purpose.QUARANTINE, "degraded, and the quarantine setting is on", seen.clock.since)
         receipt = receipt_writer.write(scan.snapshot.machines[seen.key], seen, decision).receipt
-    fresh = reread(backstop, scan, seen)
+    fresh = reread(backstop, scan, seen)  # if it raises, the next probe tries again
     record, node, now = fresh.record, fresh.machine.node, backstop.now()
     if not (record and record.fault and node and needs_quarantine(fresh.machine, record, backstop.policy, now)):
         return
-    if fresh.ec2_error:
-        return  # its tags may hold it, or show that it is not ours; the next probe tries again
     if record.quarantined != seen.quarantined or is_braked():
         return  # readmitted or paused just now
     if not record.quarantined:

@@ -9,21 +9,20 @@ from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.alerts import notices
-from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, track
 from gpu_backstop.core.costs.pricing import Quote, quote_key, stale_quotes
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.notice import notice_mail
-from gpu_backstop.core.mail.watchdog import blind_mail, sight_mail
 from gpu_backstop.core.removal import incidents
-from gpu_backstop.core.removal.brakes import Breaker
 from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.probe import watchdog
 from gpu_backstop.probe.quarantine import enforce_quarantine
 from gpu_backstop.resource_names import PROBE_TIMEOUT, Metric
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
 
 _QUOTES_PER_PROBE = 2
+_MOST_ABANDONED = 2
 
 Emit = Callable[[Metric, float], None]
 
@@ -33,6 +32,7 @@ class Probe:
         self._backstop = backstop
         self._executions = executions
         self._emit = emit
+        self._state = ProbeState()  # what it will leave for the next
         self._can_mail = True
 
     def run(self) -> None:
@@ -41,70 +41,58 @@ class Probe:
         if lease is None:
             logger.info("another probe is running")
             return
-        probe, overdue = lease.probe, False
+        # A probe that cannot store what it has sent would send it again each minute.
+        self._state, self._can_mail = lease.probe, lease.abandoned < _MOST_ABANDONED
+        overdue = False
         try:
             state = ledger.read()
-            scan, probe = self._scan(state)
-            if scan:
+            if scan := self._scan(state):
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
                 overdue = self._measure(scan) >= self._backstop.policy.alert_after
                 breaker = enforce_quarantine(self._backstop, scan)
                 self._emit(Metric.BREAKER_TRIPPED, breaker.tripped_at is not None)
-                probe = replace(probe, told=self._give_notice(scan, breaker))
+                self._give_notice(scan, replace(scan.state, breaker=breaker))
+            if incidents.sleeps_too_long(state.incident, self._backstop.policy, now := self._backstop.now()):
+                self._state = replace(self._state, took_over_at=now)
+                self._executions.start(now)
         finally:
-            ledger.release_lease(lease, probe)
+            ledger.release_lease(lease, self._state)
         self._keep_execution_running(state.incident, overdue)
         if scan:
             self._refresh_prices(scan)
-        if self._can_mail:  # send no heartbeat if SNS failed, so that the probe-dead alarm mails instead
+        if self._can_mail:  # send no heartbeat if we cannot mail, so that the probe-dead alarm mails instead
             self._emit(Metric.HEARTBEAT, 1)
 
-    def _scan(self, state: LedgerState) -> tuple[Scan | None, ProbeState]:
+    def _scan(self, state: LedgerState) -> Scan | None:
         backstop = self._backstop
         state = replace(state, probe=replace(state.probe, last_run=backstop.now()))
         try:
             scan = scan_cluster(backstop, state, find_unjoined=True)
         except ClusterError as error:
             logger.warning("cannot read the cluster", why=str(error))
-            return None, replace(state.probe, cluster=self._track(state.probe.cluster, error.blindness))
+            self._state = watchdog.after_failed_scan(backstop, state.probe, error.blindness, self._send)
+            return None
         backstop.ledger.save_records(state.records, scan.state.records)
-        ec2_error = scan.snapshot.ec2_error
-        return scan, replace(
-            scan.state.probe,
-            swept=None if ec2_error else scan.snapshot.counts.fingerprint,
-            cluster=self._track(state.probe.cluster, None),
-            ec2=self._track(state.probe.ec2, ReadFailure(ReadFailureCause.EC2, ec2_error) if ec2_error else None),
-        )
+        self._state = watchdog.after_scan(backstop, scan, self._send)
+        return scan
 
-    def _track(self, before: Outage, blindness: ReadFailure | None) -> Outage:
-        site, now = self._backstop.site, self._backstop.now()
-        after, mail_due = track(before, blindness, self._backstop.policy, now)
-        if not mail_due:
-            return after
-        if blindness:
-            mail = blind_mail(site, after, blindness, self._backstop.policy, now)
-        else:
-            mail = sight_mail(site, before, now)
-        return after if self._send(mail) else before
-
-    def _give_notice(self, scan: Scan, breaker: Breaker) -> notices.NoticeHistory:
-        backstop, state = self._backstop, replace(scan.state, breaker=breaker)
-        digest, told = notices.review(
-            state.records, state.probe.blackouts, breaker, state.probe.told, backstop.policy, scan.at
-        )
-        if digest and self._send(notice_mail(mail_context(backstop, scan.snapshot, state), digest)):
-            records, told = notices.after_sending(digest, state.records, told, scan.at)
-            backstop.ledger.save_records(state.records, records)
-        return told
+    def _give_notice(self, scan: Scan, state: LedgerState) -> None:
+        backstop = self._backstop
+        digest, told = notices.review(state.plan(backstop.policy, scan.at), state.brakes, state.probe.told)
+        context, records = mail_context(backstop, scan.snapshot, state), state.records
+        if digest and self._send(notice_mail(context, digest)):
+            records, told = notices.after_sending(digest, records, told, context.now)
+        self._state = replace(self._state, told=told)  # before a write that may fail, or the notice would be repeated
+        backstop.ledger.save_records(state.records, records)
 
     def _send(self, mail: Mail) -> bool:
         try:
-            self._backstop.topic.publish(mail)
+            if self._can_mail:
+                self._backstop.topic.publish(mail)
         except AWS_ERRORS as error:
             logger.exception("cannot mail", subject=mail.subject, why=error_message(error))
             self._can_mail = False
-            return False
-        return True
+        return self._can_mail
 
     def _measure(self, scan: Scan) -> timedelta:
         failed = scan.state.failed
@@ -123,7 +111,8 @@ class Probe:
                 return
             ledger = self._backstop.ledger
             incident = ledger.change_incident(lambda i: incidents.release(i) if i.holder == holder else i)
-        if incidents.needs_execution(incident, overdue=overdue) and not self._executions.any_running():
+        is_needed = incidents.needs_execution(incident, overdue=overdue)
+        if is_needed and not self._executions.any_running(self._state.took_over_at):
             logger.info("starting an execution", incident=incident.id)
             self._executions.start(now)
 

@@ -6,7 +6,7 @@ from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP, Machine, NodeClaim, Purpose
-from gpu_backstop.core.health.holds import holds_on_instance, holds_on_object
+from gpu_backstop.core.health.holds import holds_on_instance, holds_on_node
 from gpu_backstop.core.removal.escalation import is_leftover
 from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.times import write_time
@@ -29,7 +29,7 @@ def delete_leftover(backstop: Backstop, machine: Machine) -> None:
     if node is None or node.key != machine.key or not is_leftover(Machine(machine.key, node, None, machine.instance)):
         return
     holds = [
-        *holds_on_object(node.labels, node.annotations, backstop.policy.exclude),
+        *holds_on_node(node, backstop.policy.exclude),
         *holds_on_instance(machine.instance.tags if machine.instance else {}),
     ]
     if not any(hold.is_active(backstop.now()) for hold in holds):
@@ -66,10 +66,12 @@ def _bears(claim: NodeClaim, timestamp: str) -> bool:
 
 def _require_same_node(backstop: Backstop, machine: Machine, name: str) -> None:
     """It is the Node that recovers, and neither EC2 nor a NodeClaim can be given a precondition on it."""
-    current, read = backstop.cluster.node(name), machine.node
-    if read is None:  # it had no Node: one may have its name now, if that is another instance's
-        is_unchanged = current is None or current.key != machine.key
-    else:
-        is_unchanged = current is not None and (current.uid, current.version) == (read.uid, read.version)
-    if not is_unchanged:
-        raise Conflict(ReadFailureCause.API_ERROR, "the Node changed after it was read")
+    read = {node.name: node for node in machine.nodes}
+    for one in dict.fromkeys((*read, name)):
+        current, earlier = backstop.cluster.node(one), read.get(one)
+        if earlier is None:  # it had no Node by this name: one may have it now, if that is another instance's
+            is_unchanged = current is None or current.instance_id not in (machine.key, None)
+        else:
+            is_unchanged = current is not None and (current.uid, current.version) == (earlier.uid, earlier.version)
+        if not is_unchanged:
+            raise Conflict(ReadFailureCause.API_ERROR, "the Node changed after it was read")

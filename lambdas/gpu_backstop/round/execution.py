@@ -50,7 +50,7 @@ class IncidentLock:
         due = incidents.first_due(state.records.values(), state.probe.last_seen, policy, now)
 
         def claim(incident: Incident) -> Incident:
-            claimed = incidents.claim(incident, self._execution, due, now)
+            claimed = incidents.claim(incident, self._execution, due, policy, now)
             return incidents.catch_up(claimed, policy, now) if self.holds(claimed) else claimed
 
         return self.next_state(self._backstop.ledger.change_incident(claim))

@@ -1,16 +1,16 @@
 """One step for each node that is due: decide, store the receipt, read again, decide again, write it down, act."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_backstop.adapters.aws import error_message
-from gpu_backstop.adapters.ec2 import Ec2Error, Protected, Throttled
+from gpu_backstop.adapters.ec2 import Protected, Throttled, Unreadable
 from gpu_backstop.adapters.kube_http import Conflict, Overloaded
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
-from gpu_backstop.core.fleet.model import Machine, NodeKind
+from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import is_guarded
 from gpu_backstop.core.removal.decision import decide
@@ -81,7 +81,8 @@ class Remover:
                 step = Wait(BlockedBy.QUEUED, detail=str(error))
             except Exception as error:
                 logger.exception("removal attempt failed", machine=record.key)
-                step = Wait(BlockedBy.FAILED, detail=error_message(error))
+                reason = BlockedBy.EC2_UNREADABLE if isinstance(error, Unreadable) else BlockedBy.FAILED
+                step = Wait(reason, detail=error_message(error))
                 continue
             logger.info("removal", machine=record.key, node=record.identity.name, step=repr(step))
             break
@@ -89,7 +90,8 @@ class Remover:
 
     def _take_step(self, scanned: MachineRecord) -> Acted | WouldAct | Wait:
         # First as the scan has it, so that no receipt is stored for what will not happen.
-        machine = self._completed(self._scan.snapshot.machines[scanned.key], scanned)
+        machine = self._scan.snapshot.machines[scanned.key]
+        machine = replace(machine, instance=machine.instance or self._backstop.instances.look_up_one(machine.key))
         step = self._decide(machine, scanned)
         if isinstance(step, Acted | Wait):
             return step
@@ -98,26 +100,19 @@ class Remover:
             return step if self._brakes.acquire(scanned) else Wait(BlockedBy.BREAKER)
 
         fresh = reread(self._backstop, self._scan, scanned)
-        step = self._decide(replace(fresh.machine, protected=machine.protected), fresh.record)
-        if step == Wait(BlockedBy.EC2_UNREADABLE) and fresh.ec2_error:
-            raise fresh.ec2_error  # to be tried again, or one failed read would cost a whole round
+        step = self._decide(fresh.machine, fresh.record)
         if not isinstance(step, Act):
             return step
         assert fresh.record  # nothing is done to a machine without one
         return self._record_and_act(step, fresh.machine, fresh.record)
 
-    def _completed(self, machine: Machine, record: MachineRecord) -> Machine:
-        """If we cannot tell we go on: EC2 refuses to terminate a protected instance, for us or for Karpenter."""
-        instances = self._backstop.instances
-        with suppress(Ec2Error):
-            machine = replace(machine, instance=machine.instance or instances.look_up_one(machine.key))
-            if not machine.has_ended and record.identity.kind is not NodeKind.AUTO_MODE:
-                machine = replace(machine, protected=instances.is_protected(machine.key))
-        return machine
-
     def _decide(self, machine: Machine, record: MachineRecord | None) -> Step:
-        removal = self.removals.get(machine.key)
-        step = decide(machine, record, removal, self._brakes.read(), self._plan, self._backstop.now())
+        backstop, removal = self._backstop, self.removals.get(machine.key)
+        instance, cluster = machine.instance, self._plan.policy.cluster
+        # IAM lets us ask only about the cluster's own instances, and AWS alone can protect one that it manages.
+        if instance and not (machine.has_ended or instance.managed) and is_member(instance.tags, cluster):
+            machine = replace(machine, protected=backstop.instances.is_protected(machine.key))
+        step = decide(machine, record, removal, self._brakes.read(), self._plan, backstop.now())
         if isinstance(step, Acted) and removal and not removal.done:
             self._save(replace(removal, done=True))
         return step

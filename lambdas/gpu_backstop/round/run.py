@@ -17,7 +17,7 @@ from gpu_backstop.core.mail.watchdog import blind_round_mail
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.incidents import Incident, Phase
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.progress import Outcome, newly_ended
+from gpu_backstop.core.removal.progress import Outcome, newly_ended, resumed
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.receipt_writer import ReceiptWriter
@@ -28,6 +28,9 @@ from gpu_backstop.scan import Scan, mail_context, scan_cluster
 # How long one invocation goes on starting removals. The first is short because the mail waits for it.
 BEFORE_MAIL = timedelta(seconds=20)
 AFTER_MAIL = timedelta(seconds=120)
+_WITHIN_THE_ROUND = (BlockedBy.QUEUED, BlockedBy.RECONNECTING)
+# After the mail, so that a hiccup of a few seconds does not cost a round.
+_TRIED_ONCE_MORE = (BlockedBy.FAILED, BlockedBy.EC2_UNREADABLE)
 
 
 def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
@@ -40,38 +43,57 @@ def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
     except ClusterError as error:
         logger.warning("cannot read the cluster", why=str(error))
         return _read_again(backstop, lock, incident) or _blind_round(backstop, lock, state, error.blindness)
-    if scan.snapshot.ec2_error and (reply := _read_again(backstop, lock, incident)):
+    is_partial = scan.snapshot.ec2_error or any(machine.claim_unknown for machine in scan.snapshot.machines.values())
+    if is_partial and (reply := _read_again(backstop, lock, incident)):
         return reply
     if incident.opened_at is None:
         incident = lock.change(lambda i: incidents.open_if_overdue(i, scan.state.failed, backstop.policy, scan.at))
     if not lock.holds(incident):
         return END
-    ended = newly_ended(state.removals, scan.snapshot, scan.at)
-    backstop.ledger.save_removals(ended.values())  # at once: EC2 forgets a terminated instance within the hour
-    scan = replace(scan, state=replace(scan.state, incident=incident, removals={**state.removals, **ended}))
+    if scan.state.seeing_since(scan.at) == scan.at:
+        incident = lock.change(lambda i: replace(i, seeing_since=scan.at))
+    scan = _with_progress(backstop, scan, incident)
     return (_work_on_backlog if incident.phase is Phase.BACKLOG else _remove_and_mail)(backstop, lock, scan)
+
+
+def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
+    """Stops are written down at once: EC2 forgets a terminated instance within the hour."""
+    state = scan.state
+    changed = newly_ended(state.removals, scan.snapshot, scan.at)
+    for removal in resumed(state.earlier_removals, state.records, scan.snapshot):
+        changed[removal.identity.key] = replace(removal, incident=incident.id or "")
+    backstop.ledger.save_removals(changed.values())
+    return replace(scan, state=replace(state, incident=incident, removals={**state.removals, **changed}))
 
 
 def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
     policy, plan = backstop.policy, scan.state.plan(backstop.policy, scan.at)
     closing = plan.is_over and not scan.snapshot.ec2_error
     state, outcomes = _remove(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
-    # A failure gets one more try after the mail, so that a hiccup of a few seconds does not cost a round.
-    backlog = _waiting_for(outcomes, BlockedBy.QUEUED, BlockedBy.FAILED)
-    afterwards = incidents.mailed(incidents.await_mail(plan.incident, backlog, closing=closing), policy, backstop.now())
+    backlog = _waiting_for(outcomes, *_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
+    young = [] if plan.due else [record.key for record in plan.too_young]
+
+    def await_mail(incident: Incident) -> Incident:
+        return incidents.await_mail(incidents.wait_for(incident, young, scan.at), backlog, closing=closing)
+
+    afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
     if closing:
         mail = closing_mail(context, plan.incident)
     else:
         mail = round_mail(context, Report(plan, outcomes, _blocked_at(backstop)))
-    lock.change(lambda i: incidents.await_mail(i, backlog, closing=closing))
+    lock.change(await_mail)
     return _announce(backstop, state, mail, outcomes)
 
 
 def _work_on_backlog(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
-    _, outcomes = _remove(backstop, scan, scan.state.plan(backstop.policy, scan.at), AFTER_MAIL)
-    backlog = _waiting_for(outcomes, BlockedBy.QUEUED)
-    return lock.next_state(lock.change(lambda i: incidents.after_batch(i, backlog, backstop.policy, backstop.now())))
+    plan = scan.state.plan(backstop.policy, scan.at)
+    _, outcomes = _remove(backstop, scan, plan, AFTER_MAIL)
+    backlog = _waiting_for(outcomes, *_WITHIN_THE_ROUND)
+    incident = lock.change(lambda i: incidents.after_batch(i, backlog, backstop.policy, backstop.now()))
+    if incident.phase is Phase.BACKLOG and plan.not_before:
+        return lock.next_state(incident, min(plan.not_before, incident.next_round_at(backstop.policy, scan.at)))
+    return lock.next_state(incident)
 
 
 def _remove(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple[LedgerState, dict[str, Outcome]]:
@@ -109,7 +131,7 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
         lock.change(incidents.release)
         return END
     incident = lock.change(lambda i: incidents.await_mail(incidents.open_(i), (), closing=False))
-    mail = blind_round_mail(backstop.site, incident, failure, state.failed, backstop.price_book(state), now)
+    mail = blind_round_mail(backstop.site, policy, incident, failure, state.failed, backstop.price_book(state), now)
     return _announce(backstop, replace(state, incident=incident), mail, None)
 
 

@@ -9,7 +9,7 @@ from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import InstanceState
-from gpu_backstop.core.fleet.ownership import carries_any, owner_tags
+from gpu_backstop.core.fleet.ownership import is_owned
 from gpu_backstop.core.mail.watchdog import Check, fix_for
 from gpu_backstop.core.rbac import Actor, rights
 
@@ -35,7 +35,7 @@ def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
 
 
 def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
-    instances, ours = backstop.instances, owner_tags(backstop.policy.cluster)
+    instances, cluster = backstop.instances, backstop.policy.cluster
     try:
         found = instances.look_up(set(islice(instances.tagged_ids(), MAX_FILTER_VALUES)))
     except Ec2Error as error:
@@ -44,7 +44,7 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     yield Check("EC2: describe instances")
     # With only Auto Mode instances, or none, there is nothing that we could ever be asked to terminate.
     target = next(
-        (i for i in found if i.state is InstanceState.RUNNING and not i.managed and carries_any(i.tags, ours)), None
+        (i for i in found if i.state is InstanceState.RUNNING and not i.managed and is_owned(i.tags, cluster)), None
     )
     if target and backstop.policy.removes_nodes:
         name = f"{TERMINATE_CHECK} (dry run on {target.id})"

@@ -54,8 +54,34 @@ def test_an_empty_page_is_not_the_end(ec2):
 def test_an_id_that_ec2_does_not_know_is_gone(ec2):
     instances, stub = ec2
     stub.add_response("describe_instances", page())
-    stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
+    for _ in range(2):
+        stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
     assert instances.look_up([ID])[0].state is instances.look_up_one(ID).state is InstanceState.GONE
+
+
+def asked_for(*ids):
+    return {"InstanceIds": list(ids), "IncludeManagedResources": True}
+
+
+def test_an_instance_that_a_listing_lacks_is_asked_for_by_id(ec2):
+    instances, stub = ec2
+    gone, running = instance_id(1), instance_id(2)
+    stub.add_response("describe_instances", page())
+    stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound", expected_params=asked_for(gone, running))
+    stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound", expected_params=asked_for(gone))
+    stub.add_response("describe_instances", page(described(running)), asked_for(running))
+    assert [found.state for found in instances.look_up([gone, running])] == [InstanceState.GONE, InstanceState.RUNNING]
+
+
+def test_many_long_gone_instances_cost_few_calls_and_hide_no_known_one(ec2):
+    instances, stub = ec2
+    ids = [instance_id(number) for number in range(150)]
+    stub.add_response("describe_instances", page())
+    stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
+    stub.add_response("describe_instances", page(described(ids[-1])), asked_for(ids[-1]))
+    for _ in range(50):
+        stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
+    assert instances.look_up(ids, known=ids[-1:])[-1].state is InstanceState.RUNNING
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Accelerators, Condition, Instance, InstanceState, Machine, Node, NodeClaim
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.records import observe
+from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
-from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.progress import Removal
 
 START = datetime(2026, 12, 9, 2, 14, tzinfo=UTC)
@@ -112,6 +112,7 @@ def scan(machines, now, settings=None, *, records=None, last=-1, ec2_error=None)
     listing = filter_nodes([m.node for m in machines if m.node], records, settings)
     snapshot = assemble(
         listing,
+        records,
         [m.key for m in machines if m.node is None],
         [m.claim for m in machines if m.claim],
         [m.instance for m in machines if m.instance],
@@ -120,7 +121,7 @@ def scan(machines, now, settings=None, *, records=None, last=-1, ec2_error=None)
     return snapshot, observe_all(snapshot, records, {}, ScanTimes(at(now), at(last)), settings)
 
 
-def removal(rung, minute=45, drain_until=None, done=True):
+def removal(rung, minute=45, drain_until=None, done=True, finding=Finding.DOWN):
     return Removal(
         identity=watch((0, machine()), until=0).identity,
         incident="20261209-0259",
@@ -131,11 +132,20 @@ def removal(rung, minute=45, drain_until=None, done=True):
         round=at(minute),
         at=at(minute),
         done=done,
+        was_down=finding is Finding.DOWN,
+        finding=finding,
     )
 
 
 def ledger(machines, now, settings=None, *, removals=(), ec2_error=None, **stored):
-    """The snapshot, and the ledger after one look at `machines`, the look before having been at minute -1."""
+    """The snapshot, and the ledger after one look at `machines`, by a probe that has been watching since minute -1."""
     snapshot, _ = scan(machines, now, settings, ec2_error=ec2_error)
     before = LedgerState(ProbeState(last_seen=at(-1)), removals={r.identity.key: r for r in removals}, **stored)
-    return snapshot, before.after_scan(snapshot, settings or policy(), at(now))
+    state = before.after_scan(snapshot, settings or policy(), at(now))
+    return snapshot, replace(state, probe=replace(state.probe, seeing_since=None))
+
+
+def probed(state, machines, minute, settings=None):
+    """The ledger after one more probe."""
+    snapshot, _ = scan(machines, minute, settings, records=state.records)
+    return state.after_scan(snapshot, settings or policy(), at(minute))

@@ -23,7 +23,7 @@ def stale_read(backstop, scan, record):
 BUGS = {
     "holds are ignored": (records, "holds_of", lambda *_: ()),
     "the pause is ignored": (Brakes, "is_paused", lambda *_: False),
-    "the cluster's tag is not checked": (escalation, "carries_any", lambda *_: True),
+    "the cluster's tag is not checked": (escalation, "is_member", lambda *_: True),
     "the breaker guards nothing": (brake_check, "is_guarded", lambda *_: False),
     "there is no fresh read": (remover, "reread", stale_read),
     "the second step comes early": (escalation, "ESCALATE_AFTER", timedelta(minutes=2)),

@@ -6,7 +6,7 @@ from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Instance, Machine, Node, instance_id_of
-from gpu_backstop.core.fleet.ownership import carries_any, member_tags
+from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop_cli.exits import Refused
 
@@ -51,7 +51,7 @@ def find_machine(backstop: Backstop, state: LedgerState, name: str) -> Found:
 
 
 def is_ours(backstop: Backstop, instance: Instance) -> bool:
-    return not instance.state.is_final and carries_any(instance.tags, member_tags(backstop.site.cluster))
+    return not instance.state.is_final and is_member(instance.tags, backstop.site.cluster)
 
 
 def _find_instance(backstop: Backstop, state: LedgerState, name: str) -> Instance | None:

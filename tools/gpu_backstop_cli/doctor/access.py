@@ -8,7 +8,7 @@ import yaml
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.core.fleet.model import InstanceState
-from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
+from gpu_backstop.core.fleet.ownership import is_member, is_owned, owner_tags
 from gpu_backstop.core.rbac import Actor
 from gpu_backstop.core.wording import count, join_first
 from gpu_backstop.resource_names import rbac_parameter
@@ -73,12 +73,12 @@ def instance_tags(subject: Subject) -> Verdict:
     if not nodes:
         return Verdict(Grade.SKIP, "No node in scope is an EC2 instance now, so there are no tags to check.")
     instances = Instances(subject.aws, subject.cluster).look_up(nodes)
-    owner, member = owner_tags(subject.cluster), member_tags(subject.cluster)
+    owner = owner_tags(subject.cluster)
     if elsewhere := [nodes[i.id].name for i in instances if i.state is InstanceState.GONE and nodes[i.id].is_ready]:
         detail = f"Ready, and not running in this account and Region: {join_first(elsewhere)}."
         return Verdict(Grade.FAIL, detail, ["If they did not end just now, deploy into the account that owns them."])
     present = [instance for instance in instances if not instance.state.is_final]
-    untagged = [i.id for i in present if not carries_any(i.tags, member if i.managed else owner)]
+    untagged = [i.id for i in present if not (is_member if i.managed else is_owned)(i.tags, subject.cluster)]
     if not untagged:
         return Verdict(Grade.PASS, f"The cluster's tag is on each of {count(len(present), 'instance')} in scope.")
     tag = "Key={},Value={}".format(*next(iter(owner.items())))

@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from gpu_backstop.core.costs.list_prices import REGION
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, NodeKind
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim
 from gpu_backstop.core.fleet.ownership import owner_tags
+from gpu_backstop.core.health.blackouts import widest
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import assemble, filter_nodes
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
@@ -42,8 +43,8 @@ class ClusterObjects:
 class Explanation:
     def __init__(self, objects: ClusterObjects, policy: Policy, now: datetime) -> None:
         self._objects, self._policy, self._now = objects, policy, now
-        self._snapshot = snapshot = assemble(filter_nodes(objects.nodes, (), policy), claims=objects.claims)
-        self._state = LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now)
+        self._snapshot = snapshot = assemble(filter_nodes(objects.nodes, (), policy), {}, claims=objects.claims)
+        self._state = _as_if_watched(LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now))
         regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
         self._failed = FailedNodes(self._state, policy, prices, now)
@@ -112,7 +113,7 @@ class Explanation:
     def _describe_steps(self, record: MachineRecord, at: datetime) -> list[str]:
         """As if its instance ran and had the cluster's tag, and a Karpenter node had its NodeClaim."""
         machine = self._snapshot.machines[record.key]
-        has_claim = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
+        has_claim = record.identity.kind.has_claim
         assumed = replace(
             machine,
             claim=machine.claim or (NodeClaim("", "") if has_claim else None),
@@ -130,7 +131,7 @@ class Explanation:
         return [
             f"Blackout: {blackout.silent} of {blackout.running} nodes in {blackout.where} are silent. "
             "The cause is probably the network or the control plane."
-            for blackout in self._state.probe.blackouts
+            for blackout in widest(self._state.probe.blackouts)
         ]
 
     def _unknowns(self) -> list[str]:
@@ -143,7 +144,7 @@ class Explanation:
             f"The times above are for a backstop that was already watching. A new one removes nothing for {wait}.",
             *objects.gaps,
         ]
-        if not objects.claims and any(node.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) for node in objects.nodes):
+        if not objects.claims and any(node.kind.has_claim for node in objects.nodes):
             unknowns.append(
                 "Without NodeClaims: GPUs that never registered, and deletions or reboots under way. "
                 "Use: kubectl get nodes,nodeclaims -o json"
@@ -156,6 +157,20 @@ class Explanation:
                 f"Whether the instances of the NodeClaims with no Node are billing: {join_first(nodeless)}."
             )
         return unknowns
+
+
+def _as_if_watched(state: LedgerState) -> LedgerState:
+    """A backstop that had been watching would not be waiting for kubelets, and could have warned of a blackout."""
+
+    def warned(record: MachineRecord) -> MachineRecord:
+        clock = record.clock
+        if not (clock and clock.in_blackout):
+            return record
+        warned_at = max(clock.since, min(blackout.since for blackout in state.probe.blackouts))
+        return record.with_clock(replace(clock, blackout_warned_at=warned_at))
+
+    records = {key: warned(record) for key, record in state.records.items()}
+    return replace(state, probe=replace(state.probe, seeing_since=None), records=records)
 
 
 def _is_timed(record: MachineRecord) -> bool:

@@ -35,6 +35,6 @@ def probe_problems(probe: ProbeState, now: datetime) -> list[ProbeProblem]:
             fix_for(blindness.cause),
             blindness.cause,
         )
-        for system, outage in (("the cluster", probe.cluster), ("EC2", probe.ec2))
+        for system, outage in probe.outages.items()
         if (blindness := outage.blindness)
     ]

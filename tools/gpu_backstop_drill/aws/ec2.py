@@ -103,6 +103,7 @@ def _stop_if_dry_run(request: AwsRequest) -> None:
 class Ec2:
     def __init__(self, fleet: Fleet, clock: Clock) -> None:
         self.spot_prices: dict[str, float] = {}  # by instance type; there are none unless a test sets them
+        self.forgetful = False  # listings by filter come back empty
         self._fleet = fleet
         self._clock = clock
 
@@ -130,7 +131,7 @@ class Ec2:
         tags = [
             {"ResourceType": "instance", "ResourceId": machine.instance_id, "Key": key, "Value": value}
             for machine in self._fleet.machines.values()
-            if self._is_listed(machine)
+            if self._is_listed(machine) and not self.forgetful
             for key, value in machine.tags.items()
         ]
         for name, test in _filters(request.params):
@@ -212,7 +213,8 @@ class Ec2:
         machines = [self._get(instance_id) for instance_id in params.get("InstanceIds", [])] or [
             machine
             for machine in self._fleet.machines.values()
-            if self._is_listed(machine) and (params.get("IncludeManagedResources") or not _is_managed(machine))
+            if self._is_listed(machine) and not self.forgetful
+            if (params.get("IncludeManagedResources") or not _is_managed(machine))
         ]
         return [machine for machine in machines if all(_passes(machine, *one) for one in filters)]
 

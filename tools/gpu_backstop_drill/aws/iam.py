@@ -29,6 +29,7 @@ def like(pattern: str, text: str) -> bool:
 
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "StringEquals": str.__eq__,
+    "StringEqualsIfExists": str.__eq__,
     "StringLike": like,
     "ArnEquals": like,
     "ArnLike": like,
@@ -62,7 +63,9 @@ def _applies(statement: Json, need: Need) -> bool:
         return False
     context = {key.lower(): value for key, value in {**_ALWAYS, **need.context}.items()}
     return any(like(resource, need.resource) for resource in listed(statement.get("Resource", "*"))) and all(
-        key.lower() in context and any(_OPERATORS[operator](str(one), context[key.lower()]) for one in listed(wanted))
+        any(_OPERATORS[operator](str(one), context[key.lower()]) for one in listed(wanted))
+        if key.lower() in context
+        else operator.endswith("IfExists")
         for operator, tests in statement.get("Condition", {}).items()
         for key, wanted in tests.items()
     )

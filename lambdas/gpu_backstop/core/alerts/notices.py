@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.health.mass_failures import Blackout, Churn, churns
+from gpu_backstop.core.health.blackouts import Blackout
+from gpu_backstop.core.health.churn import Churn, churns
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.removal.brakes import Breaker
+from gpu_backstop.core.removal.brakes import Brakes, Breaker
 from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
+from gpu_backstop.core.removal.forecast import Due, forecast
+from gpu_backstop.core.removal.plan import Plan
 
 BLACKOUT_AFTER = timedelta(minutes=10)
+_WARN_EARLY = timedelta(minutes=2)  # so that a probe which runs late does not cost the node a whole round
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,7 @@ class NoticeHistory:
     last_digest: datetime | None = None
     blackout_since: datetime | None = None
     topics: frozenset[str] = frozenset()  # the blackout, churn and breaker trip that were mailed, while they last
+    last_warning: datetime | None = None  # the latest digest that warned of a blackout's nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +33,7 @@ class Digest:
     spared: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, and not removable
     found_at_install: tuple[MachineRecord, ...] = ()
     heads_up: tuple[MachineRecord, ...] = ()
+    silent: tuple[MachineRecord, ...] = ()  # went silent with a blackout, and will be removed
     blackouts: tuple[Blackout, ...] = ()
     churns: tuple[Churn, ...] = ()
     breaker: Breaker | None = None  # if it is tripped
@@ -42,53 +48,66 @@ class Digest:
         return frozenset(topics)
 
 
-def review(
-    records: Mapping[str, MachineRecord],
-    blackouts: tuple[Blackout, ...],
-    breaker: Breaker,
-    told: NoticeHistory,
-    policy: Policy,
-    now: datetime,
-) -> tuple[Digest | None, NoticeHistory]:
+def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | None, NoticeHistory]:
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
-    blackout_since = (told.blackout_since or now) if blackouts else None
-    failed = [record for record in records.values() if record.fault]
+    policy, now, breaker = plan.policy, plan.at, brakes.breaker
+    failed = [record for record in plan.records.values() if record.fault]
+    silent = [record for record in failed if plan.warned_until(record)]
+    due = {key: one for key, one in forecast(plan, brakes).items() if isinstance(one, Due)} if silent else {}
     digest = Digest(
         spared=tuple(r for r in failed if r.failed_for(now) >= policy.alert_after and not is_removable(r, policy, now)),
         found_at_install=tuple(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
         heads_up=tuple(r for r in failed if _deserves_heads_up(r, policy, now)),
-        blackouts=blackouts if blackout_since and now - blackout_since >= BLACKOUT_AFTER else (),
-        churns=tuple(churns(records.values())),
+        silent=tuple(record for record in silent if record.key in due),
+        blackouts=plan.blackouts,
+        churns=tuple(churns(plan.records.values())),
         breaker=breaker if breaker.tripped_at and policy.breaker.enabled else None,
     )
+    began = [blackout.since for blackout in plan.blackouts]
     told = replace(
         told,
         installed=not digest.found_at_install,
-        blackout_since=blackout_since,
+        blackout_since=min(told.blackout_since or now, *began) if began else None,
         topics=told.topics & digest.topics,
     )
-    return digest if _is_due(digest, told, policy, now) else None, told
+    is_due = _cannot_wait(digest, due, told, policy, now) or _is_time(digest, told, policy, now)
+    return digest if is_due else None, told
 
 
-def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:
-    return (
-        policy.warn_after is not None
-        and policy.warn_after <= record.failed_for(now) < policy.alert_after
-        and is_removable(record, policy, now)
+def after_sending(
+    digest: Digest, records: Mapping[str, MachineRecord], told: NoticeHistory, now: datetime
+) -> tuple[dict[str, MachineRecord], NoticeHistory]:
+    marked, unwarned = dict(records), _unwarned(digest)
+    marks = (
+        (digest.spared, {"noticed": True}),
+        (digest.heads_up, {"warned": True}),
+        (unwarned, {"blackout_warned_at": now}),
     )
+    for listed, mark in marks:
+        for record in (marked[record.key] for record in listed):
+            if record.clock:
+                marked[record.key] = record.with_clock(replace(record.clock, **mark))
+    last_warning = now if unwarned else told.last_warning
+    return marked, replace(told, installed=True, last_digest=now, topics=digest.topics, last_warning=last_warning)
 
 
-def _is_due(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime) -> bool:
+def _cannot_wait(digest: Digest, due: Mapping[str, Due], told: NoticeHistory, policy: Policy, now: datetime) -> bool:
     new_topics = digest.topics - told.topics
-    new_trip = any(topic.startswith("breaker") for topic in new_topics)
-    if digest.found_at_install or (new_trip and digest.breaker and not digest.breaker.mailed):
-        return True
+    new_trip = digest.breaker and not digest.breaker.mailed and f"breaker {digest.breaker.trip}" in new_topics
+    new_blackout = "blackout" in new_topics and _is_lasting(told, now)
+    last_chance = any(due[r.key].earliest - now <= policy.repeat_every + _WARN_EARLY for r in _unwarned(digest))
+    rested = told.last_warning is None or now - told.last_warning >= policy.repeat_every
+    return bool(digest.found_at_install or new_trip or new_blackout or (last_chance and rested))
+
+
+def _is_time(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime) -> bool:
     news = (
-        len(new_topics) > new_trip
+        any(topic.startswith("churn") for topic in digest.topics - told.topics)
         or any(record.clock and not record.clock.noticed for record in digest.spared)
         or any(record.clock and not record.clock.warned for record in digest.heads_up)
+        or (_is_lasting(told, now) and bool(_unwarned(digest)))
     )
     if told.last_digest is None:
         return news or bool(digest.spared)  # a probe may have died between marking the nodes and noting its digest
@@ -97,13 +116,17 @@ def _is_due(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime) 
     return quiet_for >= policy.repeat_every and (news or (standing and quiet_for >= policy.remind_every))
 
 
-def after_sending(
-    digest: Digest, records: Mapping[str, MachineRecord], told: NoticeHistory, now: datetime
-) -> tuple[dict[str, MachineRecord], NoticeHistory]:
-    marked = dict(records)
-    for listed, mark in ((digest.spared, {"noticed": True}), (digest.heads_up, {"warned": True})):
-        for record in listed:
-            if record.finding and record.clock:
-                clocks = {**record.clocks, record.finding: replace(record.clock, **mark)}  # type: ignore[arg-type]
-                marked[record.key] = replace(record, clocks=clocks)
-    return marked, replace(told, installed=True, last_digest=now, topics=digest.topics)
+def _is_lasting(told: NoticeHistory, now: datetime) -> bool:
+    return told.blackout_since is not None and now - told.blackout_since >= BLACKOUT_AFTER
+
+
+def _unwarned(digest: Digest) -> tuple[MachineRecord, ...]:
+    return tuple(record for record in digest.silent if record.clock and not record.clock.blackout_warned_at)
+
+
+def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+    return (
+        policy.warn_after is not None
+        and policy.warn_after <= record.failed_for(now) < policy.alert_after
+        and is_removable(record, policy, now)
+    )

@@ -20,6 +20,12 @@ class ReadFailureCause(StrEnum):
     EC2 = "ec2"
 
 
+class System(StrEnum):
+    CLUSTER = "the cluster"
+    NODECLAIMS = "NodeClaims"
+    EC2 = "EC2"
+
+
 @dataclass(frozen=True, slots=True)
 class ReadFailure:
     cause: ReadFailureCause

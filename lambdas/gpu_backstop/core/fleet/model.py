@@ -50,6 +50,14 @@ class NodeKind(StrEnum):
     HYBRID = "hybrid"
     HYPERPOD = "hyperpod"
 
+    @property
+    def has_claim(self) -> bool:
+        return self in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
+
+    @property
+    def is_in_our_ec2(self) -> bool:
+        return self not in (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD)
+
 
 _COMPUTE_TYPES = {"auto": NodeKind.AUTO_MODE, "fargate": NodeKind.FARGATE, "hybrid": NodeKind.HYBRID}
 
@@ -211,6 +219,12 @@ class Machine:
     claim: NodeClaim | None = None
     instance: Instance | None = None  # None: it has none, or EC2 could not be asked
     protected: bool = False  # against termination; it is asked only of a node that is due
+    other_nodes: tuple[Node, ...] = ()  # that name this instance too, or that name none and have its name
+    claim_unknown: bool = False  # it may have a NodeClaim, and those could not be listed
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.node, *self.other_nodes) if self.node else self.other_nodes
 
     @property
     def state(self) -> InstanceState | None:

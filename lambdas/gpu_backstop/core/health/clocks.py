@@ -9,18 +9,22 @@ _GAP = timedelta(seconds=110)
 
 @dataclass(frozen=True, slots=True)
 class ScanTimes:
-    """This look at the cluster, and the one before it."""
+    """This scan of the cluster, and the one before it."""
 
     now: datetime
     last: datetime | None  # None: this is the first ever
 
     @property
-    def had_gap(self) -> bool:
-        return self.last is not None and self.now - self.last > _GAP
-
-    @property
     def previous(self) -> datetime:
         return min(self.last or self.now, self.now)
+
+    @property
+    def had_gap(self) -> bool:
+        return self.now - self.previous > _GAP
+
+    def between(self, reported: datetime | None) -> datetime | None:
+        """`reported`, if a change could have happened then. Any other time is from a clock that is wrong."""
+        return reported if reported and self.previous <= reported <= self.now else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,13 @@ class Clock:
     banked: timedelta = timedelta()  # failed time from earlier spells
     noticed: bool = False  # a notice has said that it is not being removed
     warned: bool = False  # a notice has given its `warn_after` heads-up
+    began: datetime | None = None  # when the first spell began, if that is not the present one
+    in_blackout: bool = False  # the present spell began with a blackout
+    blackout_warned_at: datetime | None = None  # when a notice first gave its removal time
+
+    @property
+    def first_failed(self) -> datetime:
+        return self.began or self.since
 
     def unbroken(self, now: datetime) -> timedelta:
         return max(now - self.since, timedelta()) if self.failing else timedelta()
@@ -44,26 +55,28 @@ class Clock:
         return self.since + duration - self.banked
 
 
+def after_gap(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | None:
+    """The clock of a node that cannot show that it stayed failed while we did not look. It may have been well."""
+    if times.now - times.previous > recovery:
+        return None
+    return _stopped(clock, times.previous) if clock.failing else clock
+
+
 def tick_failing(clock: Clock | None, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock:
-    """The clock after a look that saw the fault. `reported` is when the cluster says that it began."""
-    began = min(max(reported or times.now, times.previous), times.now)
-    if clock is None:
+    """The clock after a scan that saw the fault. `reported` is when the cluster says that it began."""
+    began = times.between(reported) or times.now
+    if clock is None or (not clock.failing and began - clock.since >= recovery):
         return Clock(since=began)
-    if not clock.failing:
-        if began - clock.since >= recovery:
-            return Clock(since=began)
-        return replace(clock, since=max(began, clock.since), failing=True)
-    if times.had_gap and reported and began > max(times.previous, clock.since):
-        # Something changed while we were blind, so the node may have been well until then.
-        return replace(clock, since=began, banked=clock.elapsed(times.previous))
-    return clock
+    return clock if clock.failing else replace(clock, since=max(began, clock.since), failing=True)
 
 
-def tick_well(clock: Clock, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock | None:
-    """The clock after a look that did not see the fault; None once it has cleared."""
-    if clock.failing and times.had_gap:
-        recovered = min(max(reported or times.now, times.previous), times.now)
-        clock = replace(clock, since=recovered, failing=False, banked=clock.elapsed(times.previous))
-    elif clock.failing:
-        clock = replace(clock, since=times.now, failing=False, banked=clock.elapsed(times.now))
-    return None if times.now - clock.since >= recovery else clock
+def tick_well(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | None:
+    """The clock after a scan that did not see the fault; None once it has cleared."""
+    stopped = _stopped(clock, times.now) if clock.failing else clock
+    if times.now - stopped.since >= recovery:
+        return None
+    return replace(stopped, in_blackout=False, blackout_warned_at=None)
+
+
+def _stopped(clock: Clock, at: datetime) -> Clock:
+    return replace(clock, since=at, failing=False, banked=clock.elapsed(at), began=clock.first_failed)

@@ -1,10 +1,12 @@
 """The ways a person keeps the backstop off one node."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from gpu_backstop.core.fleet.model import Node
+from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.selectors import selects
 from gpu_backstop.core.times import parse_time
 
@@ -20,34 +22,49 @@ class HoldSource(StrEnum):
     EXCLUDE = "exclude"
 
 
+_ANNOTATIONS = {HoldSource.ANNOTATION: HOLD_UNTIL, HoldSource.DO_NOT_REPAIR: DO_NOT_REPAIR}
+
+
 @dataclass(frozen=True, slots=True)
 class Hold:
     source: HoldSource
     value: str  # as it was written
     until: datetime | None = None  # None: until someone takes it away
     outlived: bool = False  # it was on an earlier Node object of this instance
+    node_uid: str = ""  # of the Node that has or had the annotation
 
     def is_active(self, now: datetime) -> bool:
         return self.until is None or now < self.until
 
 
-def holds_on_object(
-    labels: Mapping[str, str], annotations: Mapping[str, str], exclude: tuple[str, ...]
-) -> Iterator[Hold]:
+def holds_on_node(node: Node, exclude: tuple[str, ...]) -> Iterator[Hold]:
+    yield from (replace(hold, node_uid=node.uid) for hold in holds_in_annotations(node.annotations))
+    yield from holds_by_labels(node.labels, exclude)
+
+
+def holds_in_annotations(annotations: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in annotations:
         yield _until(HoldSource.ANNOTATION, annotations[HOLD_UNTIL])
     # A value that we cannot read holds: someone meant something by it.
     if annotations.get(DO_NOT_REPAIR, "false").strip().lower() != "false":
         yield Hold(HoldSource.DO_NOT_REPAIR, annotations[DO_NOT_REPAIR][:_MAX_VALUE])
-    yield from (Hold(HoldSource.EXCLUDE, selector) for selector in exclude if selects(selector, labels))
 
 
-def holds_that_outlive(holds: Iterable[Hold], annotations: Mapping[str, str]) -> Iterator[Hold]:
-    """A kubelet registers a new Node without the old one's annotations. Nobody lifted those, unless it has its own."""
-    keys = {HoldSource.ANNOTATION: HOLD_UNTIL, HoldSource.DO_NOT_REPAIR: DO_NOT_REPAIR}
-    return (
-        replace(hold, outlived=True) for hold in holds if hold.source in keys and keys[hold.source] not in annotations
-    )
+def holds_by_labels(labels: Mapping[str, str], exclude: tuple[str, ...]) -> Iterator[Hold]:
+    return (Hold(HoldSource.EXCLUDE, selector) for selector in exclude if selects(selector, labels))
+
+
+def holds_that_outlive(holds: Iterable[Hold], nodes: Sequence[Node], last_uid: str) -> Iterator[Hold]:
+    """Those whose Node is gone. A kubelet registers a new one without them, so only its own annotation replaces one."""
+    for hold in holds:
+        key, uid = _ANNOTATIONS.get(hold.source), hold.node_uid or ("" if hold.outlived else last_uid)
+        if key and not any(node.legible and (node.uid == uid or key in node.annotations) for node in nodes):
+            yield replace(hold, outlived=True)
+
+
+def is_worth_remembering(hold: Hold, policy: Policy) -> bool:
+    """Of a healthy node, in case its Node goes. It is then `unjoined`, and `down` if it registers again NotReady."""
+    return hold.source in _ANNOTATIONS or (hold.source is HoldSource.EXCLUDE and Finding.UNJOINED in policy.remove)
 
 
 def holds_on_instance(tags: Mapping[str, str]) -> Iterator[Hold]:

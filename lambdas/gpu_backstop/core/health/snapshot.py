@@ -1,17 +1,20 @@
 """The whole cluster in little memory: the nodes that need a look are kept, the rest only counted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from zlib import crc32
 
-from gpu_backstop.core.fleet.model import Instance, Machine, Node, NodeClaim
+from gpu_backstop.core.fleet.model import Instance, Machine, Node, NodeClaim, instance_id_of
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.findings import needs_a_look
-from gpu_backstop.core.health.holds import holds_on_object
-from gpu_backstop.core.health.records import MachineRecord, Quarantine, observe, remembers_holds
+from gpu_backstop.core.health.findings import faults_of, needs_a_look
+from gpu_backstop.core.health.holds import holds_on_node, is_worth_remembering
+from gpu_backstop.core.health.observation import observe
+from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.policy import Policy
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 def in_scope(node: Node, policy: Policy) -> bool:
@@ -35,6 +38,8 @@ class NodeListing:
     kept: Mapping[str, Node]  # in scope, and either needing a look or already known
     out_of_scope: Mapping[str, Node]  # out of scope, and needing a look
     joined: Collection[str]  # every key that has a Node
+    other_nodes: Mapping[str, tuple[Node, ...]]  # of a kept key that several Nodes name
+    unidentified: Mapping[str, Node]  # Nodes that name no instance, by the first part of their name
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,51 +57,80 @@ def filter_nodes(nodes: Iterable[Node], known: Container[str], policy: Policy) -
     pools: Counter[str] = Counter()
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
-    kept: dict[str, Node] = {}
-    out_of_scope: dict[str, Node] = {}
-    ready_by_key: dict[str, bool] = {}
-    watched = fingerprint = 0
+    joined, healthy, watched = set(), set(), set()
+    found: dict[str, list[Node]] = defaultdict(list)
+    unidentified = {}
     for node in nodes:
-        key, pool = node.key, node.pool
+        key, pool, is_healthy = node.key, node.pool, not needs_a_look(node)
         pools[pool] += 1
         zones[node.zone] += 1
         if node.created and node.created >= newest.get(pool, node.created):
             newest[pool] = node.created
-        # An instance that registered under a new name leaves a dead Node behind. The Ready one speaks for it.
-        if ready_by_key.get(key):
-            continue
-        ready_by_key[key] = node.is_ready
-        kept.pop(key, None)
+        joined.add(key)
+        if is_healthy:
+            healthy.add(key)
         if in_scope(node, policy):
-            watched += 1
-            fingerprint += crc32(key.encode())
-            if key in known or needs_a_look(node) or _has_hold_to_remember(node, policy):
-                kept[key] = node
-        elif needs_a_look(node):
+            watched.add(key)
+        if not is_healthy or key in known or _has_hold_to_remember(node, policy):
+            found[key].append(node)
+        if node.instance_id is None and node.kind.is_in_our_ec2:
+            unidentified[_host(node.name)] = node
+
+    kept, out_of_scope, other_nodes = {}, {}, {}
+    for key, of_instance in found.items():
+        node, *others = healthiest_first(of_instance)
+        if key in healthy and needs_a_look(node):
+            continue  # the healthy Node speaks for the instance, and was not worth keeping
+        if key in watched:
+            kept[key], other_nodes[key] = node, tuple(others)
+        elif key not in healthy:
             out_of_scope[key] = node
-    return NodeListing(NodeCounts(watched, pools, zones, newest, fingerprint), kept, out_of_scope, ready_by_key)
+    counts = NodeCounts(len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched))
+    return NodeListing(counts, kept, out_of_scope, joined, other_nodes, unidentified)
 
 
-def _has_hold_to_remember(node: Node, policy: Policy) -> bool:
-    return remembers_holds(policy) and any(holds_on_object(node.labels, node.annotations, policy.exclude))
+def healthiest_first(nodes: Iterable[Node]) -> list[Node]:
+    """An instance that registers under a new name leaves a dead Node behind. The healthiest speaks for it."""
+
+    def health(node: Node) -> tuple[bool, bool, bool, datetime]:
+        return node.is_ready, not any(faults_of(node, None)), not needs_a_look(node), node.created or _LONG_AGO
+
+    return sorted(nodes, key=health, reverse=True)
 
 
 def assemble(
     listing: NodeListing,
+    records: Mapping[str, MachineRecord],
     nodeless: Iterable[str] = (),
-    claims: Iterable[NodeClaim] = (),
+    claims: Iterable[NodeClaim] | None = (),
     instances: Iterable[Instance] = (),
     ec2_error: str | None = None,
 ) -> Snapshot:
-    """Join the kept Nodes, and the keys that have no Node, with their NodeClaims and instances."""
-    claim_of = {claim.instance_id: claim for claim in claims}
+    """Join the kept Nodes, and the keys with no Node, with their instances and NodeClaims (None: not listed)."""
+    claim_of = {claim.instance_id: claim for claim in claims or ()}
     instance_of = {instance.id: instance for instance in instances}
-    machines = {
-        key: Machine(key, listing.kept.get(key), claim_of.get(key), instance_of.get(key))
-        for key in (*listing.kept, *nodeless)
-    }
+
+    def machine(key: str) -> Machine:
+        node, instance = listing.kept.get(key), instance_of.get(key)
+        known = records[key].identity if key in records else None
+        names = {_host(name) for name in (key, instance and instance.hostname, known and known.name) if name}
+        namesakes = (listing.unidentified[name] for name in sorted(names) if name in listing.unidentified)
+        others = (*listing.other_nodes.get(key, ()), *(namesakes if instance_id_of(key) else ()))
+        is_karpenters = any(one and one.kind.has_claim for one in (node, instance, known))
+        unknown = claims is None and (is_karpenters or bool(known and known.claim_name))
+        return Machine(key, node, claim_of.get(key), instance, other_nodes=others, claim_unknown=unknown)
+
     out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
-    return Snapshot(listing.counts, machines, out_of_scope, ec2_error)
+    return Snapshot(listing.counts, {key: machine(key) for key in (*listing.kept, *nodeless)}, out_of_scope, ec2_error)
+
+
+def _host(name: str) -> str:
+    """A VPC's domain name may differ from EC2's, so only the first part of a name is compared."""
+    return name.partition(".")[0]
+
+
+def _has_hold_to_remember(node: Node, policy: Policy) -> bool:
+    return any(is_worth_remembering(hold, policy) for hold in holds_on_node(node, policy.exclude))
 
 
 def observe_all(

@@ -4,8 +4,10 @@ from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.incident import reference
+from gpu_backstop.core.mail.listing import describe_blackouts
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
+from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, join_first, nodes, unpriced_lines
@@ -21,7 +23,9 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
     trip = context.breaker.trip if policy.breaker.enabled else None
     settled = {SpareReason.BOOTING, SpareReason.HELD, SpareReason.STOPPED}
     unattended = [record for record in failed if not spare_reasons(record, policy, now) & settled]
-    action_needed = bool(unattended or trip or loose_ends)
+    unattended = [record for record in unattended if not isinstance(context.forecasts.get(record.key), Due)]
+    blackout = describe_blackouts(context.state.probe.blackouts)
+    action_needed = bool(unattended or trip or loose_ends or blackout)
 
     if failed:
         subject = f"Closed: {nodes(len(failed), policy)} still failed or booting{hourly(bill)}"
@@ -33,6 +37,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
         *(["Look at the nodes below: the backstop is not removing them."] if unattended else ()),
         *([f"{context.describe_breaker()} It stays so until you reset it."] if trip else ()),
         *loose_ends,
+        *(["Find out why the other nodes are silent."] if blackout else ()),
     ]
     cordoned = next((r.identity for r in survivors if r.cordoned and r.identity.key in context.snapshot.machines), None)
     return compose(
@@ -41,6 +46,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
         f"{subject}, {'' if action_needed else 'no '}action needed",
         [
             [lead, f"The incident was open for {format_duration(now - (incident.opened_at or now))}."],
+            blackout,
             [
                 *section("DONE", _fates(context, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),

@@ -64,7 +64,7 @@ def uncordon(identity: Identity) -> list[str]:
 
 def cap_pool(site: Site, identity: Identity) -> list[str]:
     command = None
-    if identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) and identity.pool:
+    if identity.kind.has_claim and identity.pool:
         limits = _json({"spec": {"limits": {"cpu": "0"}}})
         command = join(("kubectl", "patch", "nodepool", "--type", "merge", "-p", limits, "--", identity.pool))
     elif identity.group:

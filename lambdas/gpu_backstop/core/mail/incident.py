@@ -9,7 +9,7 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.mail.listing import list_nodes
+from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.incidents import Incident
@@ -48,12 +48,17 @@ _STUCK = {
     BlockedBy.UNTAGGED: (
         "cannot remove",
         "the instance is not tagged as this cluster's",
-        "Terminate the instance yourself, or tag it kubernetes.io/cluster/{cluster}=owned.",
+        "Terminate it yourself or, if it is in no other cluster, tag it kubernetes.io/cluster/{cluster}=owned.",
     ),
     BlockedBy.EC2_UNREADABLE: (
         "cannot remove",
         "EC2 cannot be read",
         "Check the AWS Health Dashboard, and that the functions can reach EC2.",
+    ),
+    BlockedBy.NODECLAIMS_UNREADABLE: (
+        "cannot remove",
+        "NodeClaims cannot be listed",
+        "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
     ),
     BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
     BlockedBy.BREAKER: (
@@ -94,13 +99,16 @@ class _RoundMail:
         self.waits = {record.key: step for record, step in steps if isinstance(step, Wait)}
         self.waiting = grouped((r for r in self.due if r.key in self.waits), lambda r: self.waits[r.key].reason)
         self.stuck = [reason for reason in _STUCK if reason in self.waiting]
+        self.in_blackout = bool(context.state.probe.blackouts) or BlockedBy.BLACKOUT in self.waiting
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
         self.next_round = report.plan.incident.next_round_at(self.policy, self.now)
 
     def write(self) -> Mail:
         context = self.context
         bill = context.prices.bill_for(self.failed, self.now)
-        action_needed = bool(self.stuck or self.would_act or self.tripped or context.snapshot.ec2_error)
+        action_needed = bool(
+            self.stuck or self.would_act or self.tripped or self.in_blackout or context.snapshot.ec2_error
+        )
         findings = {record.finding for record in self.failed}
         state = f"{nodes(len(self.failed), self.policy)} {'down' if findings == {Finding.DOWN} else 'failed'}"
         headline = f"{state}{hourly(bill)}" if self.failed else "Incident still open"
@@ -139,6 +147,8 @@ class _RoundMail:
             return "breaker tripped"
         if self.context.snapshot.ec2_error:
             return "EC2 unreadable"
+        if self.in_blackout:
+            return "blackout, removing" if self.acted else "blackout"
         if {step.action for _, step in self.acted} == {RemovalAction.TERMINATE}:
             return "terminated"
         return "removing" if self.acted or self.waiting.keys() - {BlockedBy.CHANGED} else "watching"
@@ -153,9 +163,7 @@ class _RoundMail:
             yield [self.lead(records), *_cut(lines)]
         if len(pools) > _MOST_POOLS:
             yield [f"And {count(sum(map(len, pools[_MOST_POOLS:])), 'more node')} in other pools."]
-        if dark := self.context.state.probe.blackouts:
-            where = join_first([blackout.where for blackout in dark])
-            yield [f"Blackout: most of {where} is silent. The cause is probably the network or the control plane."]
+        yield describe_blackouts(self.context.state.probe.blackouts)
 
     def deleted_by_us(self, record: MachineRecord) -> bool:
         removal = self.context.state.removals.get(record.key)
@@ -203,10 +211,14 @@ class _RoundMail:
         lines = [
             f"{names(self.waiting[reason])}: {what}." for reason, what in phrases.items() if reason in self.waiting
         ]
-        if young := self.report.plan.too_young:
-            lines.append(
-                f"{names(young)}: down for under {format_duration(self.report.plan.settle)}, so not removed yet."
-            )
+        young = f"down for under {format_duration(self.report.plan.settle)}"
+        for records, why in (
+            (self.waiting.get(BlockedBy.RECONNECTING, ()), "the cluster has only just become readable again"),
+            (self.waiting.get(BlockedBy.BLACKOUT, ()), "went silent with a blackout"),
+            (self.report.plan.too_young, young),
+        ):
+            fates = grouped(records, lambda record: " ".join(self.context.fate(record)))
+            lines += _cut([f"{names(members)}: {why}. {fate}" for fate, members in fates.items()])
         return lines
 
     def requests(self) -> list[str]:
@@ -216,6 +228,9 @@ class _RoundMail:
         at = self.context.at(self.next_round)
         requests = [_STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
         requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
+        if self.in_blackout:
+            keep = " To keep them, pause the backstop (below)." if self.policy.removes_nodes else ""
+            requests.append(f"Find out why the nodes are silent.{keep}")
         if requests:
             return [*requests, f"Next mail at {at}."]
         steps: list[Acted | Wait] = [*(step for _, step in self.acted), *self.waits.values()]
@@ -223,7 +238,9 @@ class _RoundMail:
         if not deadlines:
             return [f"Nothing now. We check again at {at}, and mail either way."]
         last_resort = self.report.plan.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
-        if last_resort == self.next_round and not self.report.plan.too_young:
+        if last_resort == self.next_round and not (
+            self.report.plan.too_young or BlockedBy.RECONNECTING in self.waiting
+        ):
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
 

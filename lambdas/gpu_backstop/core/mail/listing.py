@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.fleet.model import NodeKind
+from gpu_backstop.core.health.blackouts import Blackout, widest
 from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, HoldSource
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
@@ -19,6 +20,7 @@ BRAKED = {
 }
 _MOST_NODES = 20
 _MOST_GROUPS = 10
+_MOST_BLACKOUTS = 5
 _ELSEWHERE = {NodeKind.FARGATE: "on Fargate", NodeKind.HYBRID: "a hybrid node", NodeKind.HYPERPOD: "a HyperPod node"}
 
 
@@ -56,6 +58,18 @@ def _row(record: MachineRecord, now: datetime) -> str:
     return "  ".join(filter(None, (identity.name, instance, format_duration(record.failed_for(now)), flaws)))
 
 
+def describe_blackouts(blackouts: Sequence[Blackout]) -> list[str]:
+    lines = [
+        f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are silent (Ready=Unknown)."
+        for dark in widest(blackouts)[:_MOST_BLACKOUTS]
+    ]
+    return (
+        [*lines, "The cause is probably the network or the control plane, and jobs may still be running."]
+        if lines
+        else []
+    )
+
+
 def describe_exemptions(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:
     """Its quarantine, and each reason why it is spared."""
     lines = ["In quarantine: it stays cordoned until `gpu-backstop readmit`."] if record.quarantined else []
@@ -65,7 +79,7 @@ def describe_exemptions(record: MachineRecord, policy: Policy, now: datetime) ->
 def _describe_exemption(exemption: Exemption, record: MachineRecord, now: datetime) -> str:
     until = format_time(exemption.until, now) if exemption.until else ""
     if exemption.hold:
-        unbound = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE) and not _binds_karpenter(record)
+        unbound = record.identity.kind.has_claim and not _binds_karpenter(record)
         return describe_hold(exemption.hold, until) + (" Karpenter may still replace it." if unbound else "")
     if exemption.reason is SpareReason.FINDING and record.finding is Finding.SUSPECT:
         return "Never removed: this signal does not show that the node is useless."
@@ -73,6 +87,7 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.NOT_EC2: f"Never removed: it is {_ELSEWHERE.get(record.identity.kind)}.",
         SpareReason.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",
         SpareReason.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
+        SpareReason.LABELS_UNKNOWN: "Not removed: its Node is gone, so whether `exclude` matches it cannot be told.",
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
         SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",

@@ -4,30 +4,33 @@ from collections.abc import Iterator
 
 from gpu_backstop.core.alerts.notices import Digest
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.fleet.model import NodeKind
-from gpu_backstop.core.health.mass_failures import Churn
+from gpu_backstop.core.health.blackouts import widest
+from gpu_backstop.core.health.churn import Churn
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.mail.listing import list_nodes
+from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.wording import cost_lines, count, hourly, join_first, nodes
 
-_MOST_STORMS = 5
+_MOST_POOLS = 5
 
 
 def notice_mail(context: MailContext, digest: Digest) -> Mail:
     site, policy, now = context.site, context.policy, context.now
-    listed = {record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up)}
+    listed = {
+        record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up, *digest.silent)
+    }
     doomed = [record for record in context.failed() if record.key in context.forecasts]
     unheld = [
         r for r in (*digest.spared, *digest.found_at_install) if SpareReason.HELD not in spare_reasons(r, policy, now)
     ]
     trip = digest.breaker.trip if digest.breaker else None
+    may_pause = digest.silent or (doomed and not context.pause)
     headlines = list(_headlines(context, digest))
     return compose(
         MailKind.NOTICE,
@@ -36,7 +39,7 @@ def notice_mail(context: MailContext, digest: Digest) -> Mail:
         [
             [context.describe_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
             _blackout(context, digest),
-            *(_churn(context, churn) for churn in digest.churns[:_MOST_STORMS]),
+            *(_churn(context, churn) for churn in digest.churns[:_MOST_POOLS]),
             context.list_with_fates(
                 "The backstop has just started, and found these failed. Their clocks start now.",
                 digest.found_at_install,
@@ -48,11 +51,11 @@ def notice_mail(context: MailContext, digest: Digest) -> Mail:
             [context.describe_pause()] if context.pause else [],
             [
                 *(commands.reset_breaker(site, trip) if trip else ()),
-                *(commands.pause(site, now) if doomed and policy.removes_nodes and not context.pause else ()),
+                *(commands.pause(site, now) if may_pause and policy.removes_nodes else ()),
                 *(commands.hold(site, doomed[0].identity, now) if doomed else ()),
             ],
         ],
-        action_needed=bool(trip or digest.blackouts or digest.churns or unheld),
+        action_needed=bool(trip or digest.blackouts or digest.silent or digest.churns or unheld),
         ref="notice",
     )
 
@@ -65,8 +68,10 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
         return hourly(context.prices.bill_for(records, context.now))
 
     if digest.blackouts:
-        blackout = digest.blackouts[0]
+        blackout = widest(digest.blackouts)[0]
         yield f"Blackout: {blackout.silent:,} of {blackout.running:,} nodes silent in {blackout.where}"
+    elif digest.silent:
+        yield f"{which(digest.silent)} still silent after a blackout{rate(digest.silent)}"
     if digest.breaker:
         yield "Breaker tripped: reset needed"
     if digest.churns:
@@ -80,23 +85,16 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
 
 
 def _blackout(context: MailContext, digest: Digest) -> list[str]:
-    if not digest.blackouts:
-        return []
-    first = min((due.earliest for due in context.forecasts.values() if isinstance(due, Due)), default=None)
+    lines = describe_blackouts(digest.blackouts) or ["These nodes went silent in a blackout, and have not come back."]
+    dues = (context.forecasts.get(record.key) for record in digest.silent)
+    first = min((due.earliest for due in dues if isinstance(due, Due)), default=None)
     if first is None:
-        removal = "None of them is due for removal."
-    elif context.policy.dry_run:
+        return [*lines, "None that went silent with it is due for removal."] if digest.blackouts else []
+    if context.policy.dry_run:
         removal = f"Removal would start at {context.at(first)}, but this is a dry run."
     else:
         removal = f"Removal starts at {context.at(first)}. To keep the nodes, pause the backstop (below)."
-    return [
-        *(
-            f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are silent (Ready=Unknown)."
-            for dark in digest.blackouts[:_MOST_STORMS]
-        ),
-        "The cause is probably the network or the control plane, and jobs may still be running.",
-        removal,
-    ]
+    return [*lines, removal, *context.list_with_fates("", digest.silent)]
 
 
 def _churn(context: MailContext, churn: Churn) -> list[str]:
@@ -122,7 +120,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
 
     def notes(record: MachineRecord) -> list[str]:
         would_cordon = policy.quarantine and policy.dry_run and record.finding is Finding.DEGRADED
-        karpenters = record.identity.kind in (NodeKind.KARPENTER, NodeKind.AUTO_MODE)
+        karpenters = record.identity.kind.has_claim
         return [
             *(["Would be in quarantine, but this is a dry run."] if would_cordon else ()),
             *context.fate(record),

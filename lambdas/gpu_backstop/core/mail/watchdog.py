@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.ledger_state import BLIND_FOR, RECONNECT_GRACE, ProbeState
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.incident import reference
-from gpu_backstop.core.mail.listing import list_nodes
+from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.incidents import Incident
@@ -43,6 +44,11 @@ _CAUSES = {
         "Check the AWS Health Dashboard. In a VPC, the functions need a route to the EC2 API.",
     ),
 }
+_EFFECTS = {
+    System.CLUSTER: "Failed nodes are neither seen nor removed meanwhile.",
+    System.NODECLAIMS: "Clocks and mails go on. Karpenter's nodes are not removed meanwhile; other nodes are.",
+    System.EC2: "Clocks and mails go on. No node is removed meanwhile, and no instance is confirmed stopped.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,58 +65,66 @@ def fix_for(cause: ReadFailureCause) -> str:
     return _CAUSES[cause][1]
 
 
-def blind_mail(site: Site, outage: Outage, blindness: ReadFailure, policy: Policy, now: datetime) -> Mail:
+def blind_mail(site: Site, system: System, outage: Outage, failure: ReadFailure, policy: Policy, now: datetime) -> Mail:
     since = outage.since or now
-    if blindness.cause is ReadFailureCause.EC2:
-        subject = "The backstop cannot read EC2: action needed"
-        effect = "Clocks, mails and NodeClaim deletions go on. No instance can be terminated or confirmed stopped."
-    else:
-        subject = f"The backstop is blind, {_CAUSES[blindness.cause][0]}: action needed"
-        effect = "Failed nodes are neither seen nor removed meanwhile."
-    lead = f"The backstop has not been able to read {_system(blindness)} since {format_time(since, now)} UTC"
+    problem = f"is blind, {_CAUSES[failure.cause][0]}" if system is System.CLUSTER else f"cannot read {system}"
+    lead = f"The backstop has not been able to read {system} since {format_time(since, now)} UTC"
     return compose(
         MailKind.WATCHDOG,
         site,
-        subject,
+        f"The backstop {problem}: action needed",
         [
-            [f"{lead}, {format_duration(now - since)} ago.", effect],
-            _cause_and_fix(blindness, f"This mail repeats every {format_duration(policy.remind_every)}."),
-            _commands(site, blindness.cause),
+            [f"{lead}, {format_duration(now - since)} ago.", _EFFECTS[system]],
+            _when_sight_returns(policy) if system is System.CLUSTER else [],
+            _cause_and_fix(failure, f"This mail repeats every {format_duration(policy.remind_every)}."),
+            [*_commands(site, failure.cause), *_pause(site, policy, now)],
         ],
         action_needed=True,
     )
 
 
-def sight_mail(site: Site, ended: Outage, now: datetime) -> Mail:
-    system = _system(ended.blindness)
-    lead = f"The backstop can read {system} again, after {format_duration(now - (ended.since or now))}."
-    lines = [lead, "If a node is overdue, an incident mail follows."]
-    subject = f"The backstop can read {system} again: no action needed"
-    return compose(MailKind.WATCHDOG, site, subject, [lines], action_needed=False)
+def sight_mail(site: Site, system: System, probe: ProbeState, policy: Policy, now: datetime) -> Mail:
+    unseen = format_duration(now - (probe.outages[system].since or now))
+    lines = [
+        f"The backstop can read {system} again, after {unseen}.",
+        "If a node is overdue, an incident mail follows.",
+    ]
+    if probe.seeing_since and now < (until := probe.seeing_since + RECONNECT_GRACE) and policy.removes_nodes:
+        lines.append(f"Nothing is removed before {format_time(until, now)}, so that kubelets can reconnect.")
+    is_dark = bool(probe.blackouts)
+    return compose(
+        MailKind.WATCHDOG,
+        site,
+        f"The backstop can read {system} again: {'blackout, ' if is_dark else 'no '}action needed",
+        [lines, describe_blackouts(probe.blackouts), _pause(site, policy, now) if is_dark else []],
+        action_needed=is_dark,
+    )
 
 
 def blind_round_mail(
     site: Site,
+    policy: Policy,
     incident: Incident,
-    blindness: ReadFailure,
+    failure: ReadFailure,
     last_known: Iterable[MachineRecord],
     prices: PriceBook,
     now: datetime,
 ) -> Mail:
-    failed = prices.dearest_first(record for record in last_known if record.fault)
-    next_round = format_time(incident.next_round_at(prices.policy, now), now)
+    failed = prices.dearest_first(last_known)
+    next_round = format_time(incident.next_round_at(policy, now), now)
     return compose(
         MailKind.INCIDENT,
         site,
-        f"Incident open and the backstop is blind, {_CAUSES[blindness.cause][0]}: action needed",
+        f"Incident open and the backstop is blind, {_CAUSES[failure.cause][0]}: action needed",
         [
             ["This round could not read the cluster, so it removed nothing and cannot call the cluster clean."],
+            _when_sight_returns(policy),
             [
-                *_cause_and_fix(blindness, f"Next mail at {next_round}."),
+                *_cause_and_fix(failure, f"Next mail at {next_round}."),
                 *section("COST", cost_lines(prices.bill_for(failed, now))),
             ],
             ["FAILED WHEN LAST SEEN", *list_nodes(failed, now, lambda _: ())] if failed else [],
-            _commands(site, blindness.cause),
+            [*_commands(site, failure.cause), *_pause(site, policy, now)],
         ],
         action_needed=True,
         ref=reference(incident),
@@ -148,13 +162,24 @@ def _results(site: Site, checks: Sequence[Check]) -> list[list[str]]:
     ]
 
 
-def _system(blindness: ReadFailure | None) -> str:
-    return "EC2" if blindness and blindness.cause is ReadFailureCause.EC2 else "the cluster"
+def _when_sight_returns(policy: Policy) -> list[str]:
+    if not policy.removes_nodes:
+        return []
+    grace, blind_for, overdue = map(format_duration, (RECONNECT_GRACE, BLIND_FOR, policy.alert_after))
+    return [
+        f"When it can see again, it waits {grace} for kubelets to reconnect (if it was blind for {blind_for}).",
+        f"Then it removes the nodes that have been failed for {overdue}, and those that go along with them.",
+        "Unseen time counts if a node's own conditions show it. To keep such nodes, pause the backstop (below).",
+    ]
 
 
-def _cause_and_fix(blindness: ReadFailure, then: str) -> list[str]:
-    summary, fix = _CAUSES[blindness.cause]
-    return [*section("CAUSE", [f"{summary[0].upper()}{summary[1:]}.", blindness.detail]), *section("YOU", [fix, then])]
+def _pause(site: Site, policy: Policy, now: datetime) -> list[str]:
+    return commands.pause(site, now) if policy.removes_nodes else []
+
+
+def _cause_and_fix(failure: ReadFailure, then: str) -> list[str]:
+    summary, fix = _CAUSES[failure.cause]
+    return [*section("CAUSE", [f"{summary[0].upper()}{summary[1:]}.", failure.detail]), *section("YOU", [fix, then])]
 
 
 def _commands(site: Site, cause: ReadFailureCause) -> list[str]:

@@ -33,4 +33,6 @@ def decide(
         return Wait(BlockedBy.PROTECTED)
     if blocked_by := brakes.blocking(record, Purpose.REMOVAL, policy, now, started=removal is not None):
         return Wait(blocked_by)
+    if delayed_by := plan.delay(record, now):
+        return Wait(delayed_by)
     return WouldAct(step.action) if policy.dry_run else step

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from gpu_backstop.core.fleet.model import Machine, NodeKind
-from gpu_backstop.core.fleet.ownership import carries_any, member_tags
+from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.holds import Hold
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
 
 # Karpenter's own limits for a reboot: 5 minutes to drain, 5 to issue it, 20 to come back.
 REBOOT_GRACE = timedelta(minutes=30)
-_NOT_IN_OUR_EC2 = (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD)
 
 
 class SpareReason(StrEnum):
@@ -21,6 +20,7 @@ class SpareReason(StrEnum):
     UNIDENTIFIED = "unidentified"
     STOPPED = "stopped"
     HELD = "held"
+    LABELS_UNKNOWN = "labels-unknown"  # so `exclude` may match it
     BOOTING = "booting"
     REBOOTING = "rebooting"
     FINDING = "finding"  # it is not one of those in `remove`
@@ -36,7 +36,7 @@ class Exemption:
 def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator[Exemption]:
     """Every reason why this failed node is not removable."""
     identity = record.identity
-    if identity.kind in _NOT_IN_OUR_EC2:
+    if not identity.kind.is_in_our_ec2:
         yield Exemption(SpareReason.NOT_EC2)
     elif identity.instance_id is None:
         yield Exemption(SpareReason.UNIDENTIFIED)
@@ -49,6 +49,8 @@ def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator
         yield Exemption(SpareReason.REBOOTING, record.rebooting_since + REBOOT_GRACE)
     if record.finding not in policy.remove:
         yield Exemption(SpareReason.FINDING)
+    elif record.judged_by is not None and not set(policy.exclude) <= set(record.judged_by):
+        yield Exemption(SpareReason.LABELS_UNKNOWN)
 
 
 def spare_reasons(record: MachineRecord, policy: Policy, now: datetime) -> set[SpareReason]:
@@ -85,7 +87,7 @@ def needs_quarantine(machine: Machine, record: MachineRecord, policy: Policy, no
     """A quarantined node that someone uncordons needs it again: only `readmit` lifts a quarantine."""
     if record.finding is not Finding.DEGRADED or machine.node is None or machine.node.deleting:
         return False
-    if machine.instance and not carries_any(machine.instance.tags, member_tags(policy.cluster)):
+    if machine.instance and not is_member(machine.instance.tags, policy.cluster):
         return False
     spared = spare_reasons(record, policy, now) - {SpareReason.FINDING, SpareReason.BOOTING}
     return not spared and not (record.quarantined and machine.node.cordoned)

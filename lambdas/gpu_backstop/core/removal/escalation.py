@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import InstanceState, Machine, NodeClaim, NodeKind
-from gpu_backstop.core.fleet.ownership import carries_any, member_tags, owner_tags
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine, NodeClaim, NodeKind
+from gpu_backstop.core.fleet.ownership import is_member, is_owned, other_cluster
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.progress import Removal, drain_deadline
@@ -17,10 +17,15 @@ def next_action(
     machine: Machine, record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime
 ) -> Act | Wait:
     """`removal` is one that `continues` the machine."""
-    if machine.instance and not carries_any(machine.instance.tags, member_tags(policy.cluster)):
-        return Wait(BlockedBy.UNTAGGED)
+    if machine.instance is None:  # a hold or termination protection may be on it
+        return Wait(BlockedBy.EC2_UNREADABLE)
+    if not is_member(machine.instance.tags, policy.cluster):
+        other = other_cluster(machine.instance.tags, policy.cluster)
+        return Wait(BlockedBy.UNTAGGED, detail=f"EKS says that it is in {other}" if other else "")
+    if machine.claim_unknown:
+        return Wait(BlockedBy.NODECLAIMS_UNREADABLE)
     drained_at = drain_deadline(record, removal, policy, now)
-    termination = _termination(machine, record, removal, policy, now)
+    termination = _termination(machine.instance, record, removal, policy, now)
     if machine.claim:
         return _through_karpenter(machine.claim, record, termination, drained_at, now)
     if now >= drained_at or isinstance(termination, Wait):  # a node that we could not terminate is not cordoned either
@@ -60,13 +65,11 @@ def _through_karpenter(
 
 
 def _termination(
-    machine: Machine, record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime
+    instance: Instance, record: MachineRecord, removal: Removal | None, policy: Policy, now: datetime
 ) -> Act | Wait:
     if record.identity.kind is NodeKind.AUTO_MODE:
         return Wait(BlockedBy.AUTO_MODE)
-    if machine.instance is None:
-        return Wait(BlockedBy.EC2_UNREADABLE)
-    if not carries_any(machine.instance.tags, owner_tags(policy.cluster)):
+    if not is_owned(instance.tags, policy.cluster):
         return Wait(BlockedBy.UNTAGGED)
     if removal and removal.rung is RemovalAction.TERMINATE and removal.done and now < removal.at + ESCALATE_AFTER:
         return Wait(BlockedBy.UNDER_WAY, removal.at + ESCALATE_AFTER)

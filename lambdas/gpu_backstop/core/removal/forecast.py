@@ -10,13 +10,12 @@ from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
-from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.incidents import Incident, catch_up
+from gpu_backstop.core.removal.plan import NEVER, Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 
 _MOST_ROUNDS = 200
-_NEVER = timedelta(days=365 * 100)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +39,12 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
         is_due = plan.is_due(record, removal, plan.at)
         if not (is_due or overdue_at(record, plan.policy, plan.at)):
             continue
+        if record.clock and plan.warned_until(record) == NEVER:  # the probe warns in time for the first round it can
+            record = record.with_clock(replace(record.clock, blackout_warned_at=plan.at))
         involved[key] = record
         if is_due and removal and removal.done:
             forecasts[key] = removal
-        elif blocked_by := _blocking(record, plan, brakes, plan.at + _NEVER):
+        elif blocked_by := _blocking(record, plan, brakes, NEVER):
             forecasts[key] = Wait(blocked_by)
         else:
             pending[key] = record
@@ -55,7 +56,7 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
 
 def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool) -> dict[str, datetime]:
     """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
-    policy, incident, now = plan.policy, plan.incident, plan.at
+    policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
     records, pending, times = dict(plan.records), dict(pending), {}
     for _ in range(_MOST_ROUNDS):
         if not pending:
@@ -66,8 +67,9 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
         now = max(incident.due_at or now, now)
         plan = replace(plan, incident=incident, records=dict(records), at=now)
         for record in plan.due:
-            if record.key in pending and not _blocking(record, plan, brakes, now):
-                times[pending.pop(record.key).key] = now
+            is_blocked = _blocking(record, plan, brakes, now) or plan.delay(record, now) is BlockedBy.BLACKOUT
+            if record.key in pending and not is_blocked:
+                times[pending.pop(record.key).key] = max(now, plan.not_before or now)
                 if removals_work:
                     del records[record.key]
         if plan.is_over:
@@ -88,4 +90,6 @@ def _blocking(record: MachineRecord, plan: Plan, brakes: Brakes, at: datetime) -
 
 def _not_before(record: MachineRecord, plan: Plan, brakes: Brakes) -> datetime:
     paused_until = brakes.pause.until if brakes.pause else None
-    return max(filter(None, (plan.at, spared_until(record, plan.policy, plan.at), paused_until)))
+    return max(
+        filter(None, (plan.at, spared_until(record, plan.policy, plan.at), plan.warned_until(record), paused_until))
+    )

@@ -1,9 +1,10 @@
 """The one incident a cluster can have, and the execution that holds it. Every change can be applied twice."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import islice
 
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
@@ -14,6 +15,7 @@ MAX_STEPS = 500
 HAND_OVER_AFTER = timedelta(days=1)
 # The backlog shares one 400 KB item. Nodes beyond it wait for the next round, as EC2's rate limit would make them.
 MAX_BACKLOG = 10_000
+MAX_WAITED_FOR = 2_000
 READ_AGAIN_AFTER = timedelta(seconds=20)
 _READ_FOR = timedelta(minutes=2)
 _PROBE_PERIOD = timedelta(minutes=1)
@@ -37,6 +39,8 @@ class Incident:
     phase: Phase = Phase.WAITING
     mails: int = 0
     backlog: tuple[str, ...] = ()
+    waited_for: Mapping[str, datetime] = field(default_factory=dict)  # when a young failure alone first kept it open
+    seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
 
     @property
     def id(self) -> str | None:
@@ -58,8 +62,8 @@ def first_due(
     return max(due, now)
 
 
-def claim(incident: Incident, execution: str, due: datetime | None, now: datetime) -> Incident:
-    if incident.holder is not None:
+def claim(incident: Incident, execution: str, due: datetime | None, policy: Policy, now: datetime) -> Incident:
+    if incident.holder is not None and not sleeps_too_long(incident, policy, now):
         return incident
     if incident.opened_at is None:
         return Incident(holder=execution, claimed_at=now, due_at=due) if due else incident
@@ -68,8 +72,17 @@ def claim(incident: Incident, execution: str, due: datetime | None, now: datetim
     return replace(incident, holder=execution, claimed_at=now, steps=0, phase=phase)
 
 
+def sleeps_too_long(incident: Incident, policy: Policy, now: datetime) -> bool:
+    """`repeat_every` was shortened during the holder's wait. A wait cannot be cut short, so another must take over."""
+    if incident.opened_at is None or incident.due_at is None:
+        return False
+    return incident.due_at > max(now + policy.repeat_every, incident.next_round_at(policy, now))
+
+
 def catch_up(incident: Incident, policy: Policy, now: datetime) -> Incident:
-    """After repeated crashes, skip to the latest scheduled round, so that each node can take its next step."""
+    """Go by today's schedule. After repeated crashes, skip to its latest round, so that nodes take their next step."""
+    if sleeps_too_long(incident, policy, now):
+        return replace(incident, due_at=incident.next_round_at(policy, now))
     latest = incident.next_round_at(policy, now) - policy.repeat_every
     if incident.opened_at is None or incident.due_at is None or incident.due_at >= latest:
         return incident
@@ -96,6 +109,12 @@ def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime
     return (
         again if incident.phase is not Phase.BACKLOG and again < began + min(_READ_FOR, policy.repeat_every) else None
     )
+
+
+def wait_for(incident: Incident, keys: Iterable[str], now: datetime) -> Incident:
+    """Note the young failures that alone keep the incident open."""
+    new = islice((key for key in keys if key not in incident.waited_for), MAX_WAITED_FOR - len(incident.waited_for))
+    return replace(incident, waited_for={**incident.waited_for, **dict.fromkeys(new, now)})
 
 
 def await_mail(incident: Incident, backlog: Iterable[str], *, closing: bool) -> Incident:

@@ -47,12 +47,17 @@ class Removal:
     was_down: bool = False  # when it started
     ended: datetime | None = None  # when the instance left `running`
     traces: ReceiptSummary = ReceiptSummary()  # from its receipt
+    finding: Finding | None = None  # when it started
 
     def continues(self, record: MachineRecord) -> bool:
-        """Whether `record` still shows the failure that this removal began on."""
-        # A Ready node turns `unjoined` as its Node goes. A `down` one stays `down`, unless it recovered first.
-        lost_its_node = record.finding is Finding.UNJOINED and not self.was_down
-        return record.clock is not None and (record.clock.since <= self.started or lost_its_node)
+        """Whether `record` shows the failure that this removal began on: it may have flapped, but has not recovered."""
+        is_same_kind = (record.finding is Finding.DOWN) == self.was_down
+        return record.clock is not None and is_same_kind and record.clock.first_failed <= self.started
+
+    @property
+    def is_draining(self) -> bool:
+        """Only our record shows when its drain began, so it is kept even if the incident closes during a flap."""
+        return self.rung is RemovalAction.CORDON and self.done and not self.ended
 
 
 def continuing(removal: Removal | None, record: MachineRecord) -> Removal | None:
@@ -91,7 +96,18 @@ def removal_record_for(
         at=now,
         cordoned=(action is RemovalAction.CORDON and is_our_cordon) or bool(removal and removal.cordoned),
         was_down=removal.was_down if removal else record.finding is Finding.DOWN,
+        finding=removal.finding if removal else record.finding,
     )
+
+
+def resumed(earlier: Mapping[str, Removal], records: Mapping[str, MachineRecord], snapshot: Snapshot) -> list[Removal]:
+    """The drains of closed incidents whose nodes are failed again, and still cordoned."""
+    return [
+        removal
+        for key, removal in earlier.items()
+        if removal.is_draining and key in records and removal.continues(records[key])
+        if (node := snapshot.machines[key].node) and node.cordoned
+    ]
 
 
 def newly_ended(removals: Mapping[str, Removal], snapshot: Snapshot, now: datetime) -> dict[str, Removal]:

@@ -16,12 +16,15 @@ class BlockedBy(StrEnum):
     DRAINING = "draining"
     QUEUED = "queued"
     CHANGED = "changed"  # on a fresh read it was no longer due
+    RECONNECTING = "reconnecting"  # the cluster has only just become readable, and its kubelets may follow
+    BLACKOUT = "blackout"  # people have not been warned of it for long enough
     PAUSED = "paused"
     BREAKER = "breaker"
     PROTECTED = "protected"
     AUTO_MODE = "auto-mode"
     UNTAGGED = "untagged"
     EC2_UNREADABLE = "ec2-unreadable"
+    NODECLAIMS_UNREADABLE = "nodeclaims-unreadable"
     FAILED = "failed"
 
 

@@ -3,9 +3,9 @@ import pytest
 from gpu_backstop.core.alerts.notices import NoticeHistory, after_sending, review
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, track
 from gpu_backstop.core.fleet.model import InstanceState
-from gpu_backstop.core.health.mass_failures import blackouts
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.removal.brakes import Breaker
-from tests.lambdas.core.builders import at, changed, degraded, instance, machine, policy, scan
+from tests.lambdas.core.builders import at, changed, degraded, instance, ledger, machine, policy, probed
 
 WELL = [machine(number, "True") for number in range(100, 110)]
 HELD = {"annotations": {"karpenter.sh/do-not-repair": "true"}}
@@ -13,13 +13,14 @@ HELD = {"annotations": {"karpenter.sh/do-not-repair": "true"}}
 
 def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breaker(), **settings):
     """Each digest that a probe a minute sends, by minute."""
-    rules, records, told, sent = policy(**settings), {}, NoticeHistory(installed=installed), {}
+    rules, state, told, sent = policy(**settings), LedgerState(), NoticeHistory(installed=installed), {}
     for minute in range(until + 1):
-        snapshot, records = scan(fleet_at(minute), minute, rules, records=records, last=minute - 1)
-        digest, told = review(records, tuple(blackouts(snapshot)), breaker_at(minute), told, rules, at(minute))
+        state = changed(probed(state, fleet_at(minute), minute, rules), breaker=breaker_at(minute))
+        digest, told = review(state.plan(rules, at(minute)), state.brakes, told)
         if digest:
             sent[minute] = digest
-            records, told = after_sending(digest, records, told, at(minute))
+            records, told = after_sending(digest, state.records, told, at(minute))
+            state = changed(state, records=records)
     return sent
 
 
@@ -69,9 +70,9 @@ def test_a_node_that_fails_after_a_clean_install_is_no_part_of_it():
 
 
 def test_an_install_notice_that_could_not_be_sent_is_still_due():
-    snapshot, records = scan([machine()], 0)
-    _, told = review(records, tuple(blackouts(snapshot)), Breaker(), NoticeHistory(), policy(), at(0))
-    assert review(records, tuple(blackouts(snapshot)), Breaker(), told, policy(), at(1))[0].found_at_install
+    _, state = ledger([machine()], 0)
+    _, told = review(state.plan(policy(), at(0)), state.brakes, NoticeHistory())
+    assert review(state.plan(policy(), at(1)), state.brakes, told)[0].found_at_install
 
 
 def test_a_heads_up_comes_once_and_only_for_removable_nodes():
@@ -92,6 +93,27 @@ def test_a_second_blackout_is_news_again():
         return [machine(number, "True" if 15 <= minute < 30 else "Unknown", minute // 30 * 30) for number in range(5)]
 
     assert list(digests(fleet, 44)) == [10, 40]
+
+
+def test_a_blackout_is_told_at_once_though_a_digest_has_just_gone_out():
+    def fleet(minute):
+        return [degraded(9), *(machine(n, "Unknown" if minute >= 38 else "True", 38) for n in range(5))]
+
+    sent = digests(fleet, 60)
+    assert list(sent) == [45]  # that digest tells of it early, so no second one is needed
+    assert len(sent[45].silent) == 5
+    assert list(digests(lambda m: [degraded(9), *(machine(n, since=46) for n in range(5) if m >= 46)], 60)) == [45, 56]
+
+
+def test_a_blackout_that_is_ten_minutes_old_when_first_seen_is_told_at_once():
+    assert list(digests(lambda m: [machine(n, since=-10) for n in range(5)] if m else WELL, 5)) == [1]
+
+
+def test_a_node_that_a_short_blackout_leaves_silent_is_warned_of_just_in_time():
+    def fleet(minute):
+        return [machine(number, "Unknown" if minute < 5 or number == 1 else "True") for number in range(5)]
+
+    assert {minute: names(digest.silent) for minute, digest in digests(fleet, 44).items()} == {28: ["gpu-1"]}
 
 
 def stillborn(number, launched, minute, pool="gpu"):
@@ -149,9 +171,7 @@ def test_a_cluster_that_comes_and_goes_costs_one_pair_of_mails_an_hour():
 
 
 def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
-    snapshot, records = scan([degraded()], 45)
-    digest, told = review(
-        records, tuple(blackouts(snapshot)), Breaker(), NoticeHistory(installed=True), policy(), at(45)
-    )
-    marked, _ = after_sending(digest, records, told, at(45))
-    assert review(marked, tuple(blackouts(snapshot)), Breaker(), told, policy(), at(46))[0]
+    _, state = ledger([degraded()], 45)
+    digest, told = review(state.plan(policy(), at(45)), state.brakes, NoticeHistory(installed=True))
+    marked, _ = after_sending(digest, state.records, told, at(45))
+    assert review(changed(state, records=marked).plan(policy(), at(46)), state.brakes, told)[0]

@@ -128,9 +128,10 @@ def test_the_fingerprint_changes_when_one_node_replaces_another():
 
 
 def test_a_healthy_held_node_is_kept_only_if_losing_its_node_could_cost_it():
-    held = node(annotations={"karpenter.sh/do-not-repair": "true"})
-    assert not filter_nodes([held], (), policy()).kept
-    assert filter_nodes([held], (), policy(remove=["unjoined"])).kept
+    excluded = node(labels={"team": "a"})
+    assert filter_nodes([node(annotations={"karpenter.sh/do-not-repair": "true"})], (), policy()).kept
+    assert not filter_nodes([excluded], (), policy(exclude="team=a")).kept
+    assert filter_nodes([excluded], (), policy(exclude="team=a", remove=["unjoined"])).kept
     assert not filter_nodes([node()], (), policy(remove=["unjoined"])).kept
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.records import Identity, Quarantine, observe
+from gpu_backstop.core.health.observation import observe
+from gpu_backstop.core.health.records import Identity, Quarantine
 from gpu_backstop.core.policy import Finding
 from tests.lambdas.core.builders import at, changed, degraded, instance, instance_id, machine, minutes, policy, watch
 
@@ -47,8 +48,12 @@ def test_a_spell_starts_at_the_transition_between_two_probes():
     assert failed((1, machine(since=0.5)), until=1) == 0.5
 
 
-def test_a_backdated_transition_counts_only_from_the_last_probe_that_saw_the_node_well():
-    assert failed((0, machine(since=-600)), until=0) == 1
+@pytest.mark.parametrize("skew", [-600, 600])
+def test_a_kubelets_clock_that_is_hours_off_neither_adds_time_nor_loses_any(skew):
+    skewed = machine(ready="False", since=skew)
+    assert failed((0, skewed), until=0) == 0
+    assert failed((0, skewed), (10, BLIND), (40, skewed), until=45) == 45
+    assert failed((0, WELL), (10, BLIND), (40, skewed), until=45) == 5
 
 
 def test_a_transition_in_the_future_counts_from_now():
@@ -72,10 +77,12 @@ def test_a_node_that_stayed_down_through_our_blindness_keeps_its_time():
     assert failed((0, DOWN), (20, BLIND), (70, DOWN), until=70) == 70
 
 
-@pytest.mark.parametrize("blind_for", [1, 50])
-def test_a_node_that_changed_during_our_blindness_is_not_charged_for_it(blind_for):
+@pytest.mark.parametrize(("blind_for", "kept"), [(1, 19), (8, 19), (10, 0), (50, 0)])
+def test_a_node_that_changed_unseen_keeps_its_earlier_time_only_if_it_cannot_have_recovered(blind_for, kept):
     back = 20 + blind_for
-    assert failed((0, DOWN), (20, BLIND), (back, machine(since=back - 0.5)), until=back) == 19.5
+    assert failed((0, DOWN), (20, BLIND), (back, machine(since=back - 0.5)), until=back) == kept + 0.5
+    assert failed((0, DOWN), (20, BLIND), (back, NO_NODE), until=back) == kept
+    assert failed((0, DOWN), (20, BLIND), (back, machine(uid="new")), until=back) == kept
 
 
 def test_a_node_that_failed_during_our_blindness_counts_from_its_transition():
@@ -83,8 +90,12 @@ def test_a_node_that_failed_during_our_blindness_counts_from_its_transition():
 
 
 def test_a_node_that_recovered_during_our_blindness_is_not_charged_for_it():
-    assert failed((0, DOWN), (20, BLIND), (70, well(65)), (71, machine(since=71)), until=71) == 19
-    assert watch((0, DOWN), (20, BLIND), (70, well(60)), until=70) is None
+    assert failed((0, DOWN), (20, BLIND), (25, well(24)), (26, machine(since=26)), until=26) == 19
+    assert watch((0, DOWN), (20, BLIND), (70, well(69)), until=70) is None
+
+
+def test_a_long_gap_drops_the_time_of_a_node_that_was_last_seen_well():
+    assert failed((0, DOWN), (20, well(20)), (21, BLIND), (70, machine(since=22)), until=70) == 48
 
 
 def test_a_probe_that_is_run_twice_after_a_gap_counts_nothing_twice():
@@ -204,13 +215,12 @@ def test_a_first_probe_that_died_after_writing_its_records_is_carried_on():
 
 def test_a_gap_does_not_break_a_spell_that_lasted_through_it():
     assert watch((0, DOWN), (20, BLIND), (70, DOWN), until=70).clock.unbroken(at(70)) == minutes(70)
-    assert watch((0, DOWN), (20, BLIND), (70, machine(since=19)), until=70).clock.unbroken(at(70)) == minutes(70)
 
 
-def test_a_fault_with_no_time_lasts_through_a_gap_and_ends_at_the_look_after_it():
-    no_gpu = machine(ready="True", since=-99, gpus=(8, 0))
-    assert failed((0, no_gpu), (20, BLIND), (70, no_gpu), until=70) == 70
-    assert failed((0, no_gpu), (20, BLIND), (70, well(-99)), (71, no_gpu), until=71) == 19
+@pytest.mark.parametrize("seen", [machine(ready="True", since=-99, gpus=(8, 0)), NO_NODE], ids=["no-gpu", "unjoined"])
+def test_a_fault_with_no_transition_time_cannot_show_that_it_lasted_through_a_gap(seen):
+    assert failed((0, seen), (20, BLIND), (25, seen), until=25) == 19
+    assert failed((0, seen), (20, BLIND), (70, seen), until=70) == 0
 
 
 def test_a_gap_does_not_restart_a_recovery():
@@ -235,7 +245,7 @@ def test_a_clock_runs_on_while_its_instance_is_stopped():
 
 
 def test_a_start_clears_the_clock_even_if_ec2_is_slow_to_show_the_new_launch_time():
-    assert failed((0, changed(DOWN, instance=instance(state=InstanceState.STOPPED))), (40, DOWN), until=45) == 6
+    assert failed((0, changed(DOWN, instance=instance(state=InstanceState.STOPPED))), (40, DOWN), until=45) == 5
 
 
 def test_a_machine_of_unknown_age_keeps_its_clock_and_is_no_churn():
@@ -282,7 +292,7 @@ def test_with_every_node_in_scope_a_suspect_cpu_node_that_vanishes_is_unjoined()
 def test_a_healthy_node_is_remembered_only_for_a_hold_that_could_matter():
     held, risky = machine(ready="True", annotations={"gpu-backstop/hold-until": "x"}), {"remove": ["down", "degraded"]}
     assert look(held, None, 0, -1, **risky).holds
-    assert look(held, None, 0, -1) is None
+    assert look(held, None, 0, -1).holds
     assert look(WELL, None, 0, -1, **risky) is None
     fargate = Machine("uid-1", changed(held.node, instance_id=None))
     assert look(Machine("uid-1"), look(fargate, None, 0, -1, **risky), 1, 0, **risky) is None

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_backstop.core.alerts.notices import NoticeHistory, review
-from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
+from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import Identity, MachineRecord
-from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.closing import closing_mail
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
@@ -63,6 +64,7 @@ TRIPPED = Breaker(tripped_at=at(45), limit=2)
 DENIED = ReadFailure(
     ReadFailureCause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"'
 )
+SEEING_AGAIN = ProbeState(cluster=Outage(at(0), DENIED), seeing_since=at(50))
 
 
 def context(machines, now, *, breaker=None, pause=None, site=SITE, ec2_error=None, removals=(), **rules):
@@ -95,7 +97,7 @@ def of_closing(machines, removals, **options):
 def of_notice(machines, now=45, told=None, lost=(), **options):
     seen, told = context(machines, now, **options), told or NoticeHistory(installed=True)
     records = {**seen.state.records, **{identity.key: MachineRecord(identity, lost=True) for identity in lost}}
-    digest, _ = review(records, seen.state.probe.blackouts, seen.breaker, told, seen.policy, at(now))
+    digest, _ = review(changed(seen.state, records=records).plan(seen.policy, at(now)), seen.state.brakes, told)
     return notice_mail(seen, digest)
 
 
@@ -185,13 +187,18 @@ MAILS = {
     ),
     "churn": lambda: of_notice(WELL, lost=[removed(number).identity for number in (1, 2, 3)]),
     "breaker-notice": lambda: of_notice(WELL, breaker=TRIPPED),
-    "blind": lambda: blind_mail(SITE, Outage(at(0)), DENIED, policy(), at(10)),
+    "blind": lambda: blind_mail(SITE, System.CLUSTER, Outage(at(0)), DENIED, policy(), at(10)),
     "blind-to-ec2": lambda: blind_mail(
-        SITE, Outage(at(0)), ReadFailure(ReadFailureCause.EC2, "Unavailable"), policy(), at(10)
+        SITE, System.EC2, Outage(at(0)), ReadFailure(ReadFailureCause.EC2, "Unavailable"), policy(), at(10)
     ),
-    "sight-is-back": lambda: sight_mail(SITE, Outage(at(0), DENIED), at(50)),
+    "sight-is-back": lambda: sight_mail(SITE, System.CLUSTER, SEEING_AGAIN, policy(), at(50)),
+    "sight-is-back-in-a-blackout": lambda: sight_mail(
+        SITE, System.CLUSTER, changed(SEEING_AGAIN, blackouts=(Blackout("the cluster", 8, 8, at(1)),)), policy(), at(50)
+    ),
+    "blind-to-nodeclaims": lambda: blind_mail(SITE, System.NODECLAIMS, Outage(at(0)), DENIED, policy(), at(10)),
     "blind-round": lambda: blind_round_mail(
         SITE,
+        policy(),
         incident(60),
         ReadFailure(ReadFailureCause.UNREACHABLE, "Connection timed out"),
         scan(THREE, 50)[1].values(),

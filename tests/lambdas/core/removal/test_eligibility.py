@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState, Machine
-from gpu_backstop.core.health.records import holds_of
+from gpu_backstop.core.health.observation import holds_of
 from gpu_backstop.core.removal.eligibility import (
     is_overdue,
     longest_failure,
@@ -218,5 +218,5 @@ def test_it_ends_once_the_node_has_recovered():
 
 def test_a_vanished_node_stays_excluded_for_as_long_as_its_selector_is_in_the_settings():
     excluded = watch((0, machine(labels={"team": "a"})), until=0, settings=policy(exclude=["team=a"]))
-    assert holds_of(changed(DOWN, node=None), excluded, policy(exclude=["team=a"]))
-    assert not holds_of(changed(DOWN, node=None), excluded, policy())
+    assert holds_of(changed(DOWN, node=None), excluded, policy(exclude=["team=a"]), at(1))
+    assert not holds_of(changed(DOWN, node=None), excluded, policy(), at(1))

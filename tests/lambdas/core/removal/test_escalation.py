@@ -78,11 +78,13 @@ def test_auto_modes_day_long_drain_is_cut_short():
         {"kubernetes.io/cluster/other": "owned"},
         {"kubernetes.io/cluster/prod": "shared"},
         {"eks:cluster-name": "prod2"},
+        {"kubernetes.io/cluster/prod": "owned", "aws:eks:cluster-name": "staging"},
+        {"eks:cluster-name": "prod", "eks:eks-cluster-name": "staging"},
     ],
 )
 @pytest.mark.parametrize("seen", [DOWN, PLAIN, PLAIN_DEGRADED])
 def test_nothing_is_done_to_an_instance_that_is_not_tagged_as_ours(seen, tags):
-    assert step(changed(seen, instance=instance(tags=tags))) == Wait(BlockedBy.UNTAGGED)
+    assert step(changed(seen, instance=instance(tags=tags))).reason is BlockedBy.UNTAGGED
 
 
 @pytest.mark.parametrize(
@@ -92,10 +94,13 @@ def test_the_code_terminates_by_the_tags_that_iam_does(key, allowed):
     assert (step(changed(PLAIN, instance=instance(tags={key: "prod"}))) == TERMINATE) is allowed
 
 
-def test_without_ec2_nodeclaims_are_deleted_and_nothing_is_terminated():
-    assert step(changed(DOWN, instance=None)).action is RemovalAction.DELETE_CLAIM
-    assert step(changed(PLAIN, instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
-    assert step(changed(deleted(DOWN, 30, 30), instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
+@pytest.mark.parametrize("seen", [DOWN, PLAIN, AUTO, DEGRADED, deleted(DOWN, 30, 30)])
+def test_no_step_is_taken_without_the_instance(seen):
+    assert step(changed(seen, instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
+
+
+def test_a_node_whose_nodeclaim_cannot_be_listed_is_not_taken_to_have_none():
+    assert step(changed(DOWN, claim=None, claim_unknown=True)) == Wait(BlockedBy.NODECLAIMS_UNREADABLE)
 
 
 def test_a_ready_node_drains_first_and_the_ten_minutes_count_from_then():
@@ -178,10 +183,28 @@ def test_a_node_that_we_could_not_terminate_is_not_cordoned():
     assert step(changed(PLAIN_DEGRADED, instance=None)) == Wait(BlockedBy.EC2_UNREADABLE)
 
 
-def test_a_down_node_that_recovered_and_then_lost_its_node_is_not_the_failure_we_began_on():
-    unjoined = watch((50, changed(DOWN, node=None)), until=50)
-    assert not changed(removal(RemovalAction.DELETE_CLAIM), was_down=True).continues(unjoined)
-    assert removal(RemovalAction.DELETE_CLAIM).continues(unjoined)
+WELL, NO_NODE = machine(ready="True"), changed(DOWN, node=None)
+
+
+@pytest.mark.parametrize(
+    ("spells", "continues"),
+    [
+        ([(0, DOWN), (50, WELL), (51, machine(since=51))], True),
+        ([(0, DOWN), (46, WELL), (56, machine(since=56))], False),
+        ([(0, DOWN), (50, NO_NODE)], True),
+        ([(0, DOWN), (50, WELL), (51, NO_NODE)], False),
+        ([(0, DEGRADED), (50, WELL), (51, DEGRADED)], True),
+        ([(0, DEGRADED), (50, NO_NODE)], True),
+        ([(0, DEGRADED), (50, WELL), (51, NO_NODE)], False),
+        ([(0, DEGRADED), (50, NO_NODE), (52, WELL), (54, NO_NODE)], False),
+        ([(0, DEGRADED), (50, None), (55, NO_NODE)], False),
+        ([(0, DEGRADED), (50, machine(since=50))], False),
+    ],
+)
+def test_a_removal_lasts_through_a_flap_and_ends_when_its_node_recovers(spells, continues):
+    rules = policy(remove=["down", "degraded"])
+    ours = removal(RemovalAction.CORDON, finding=watch(spells[0], until=0).finding)
+    assert ours.continues(watch(*spells, until=60, settings=rules)) is continues
 
 
 def test_a_removal_continues_a_failure_that_began_at_its_very_start():

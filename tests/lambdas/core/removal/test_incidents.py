@@ -27,12 +27,12 @@ def test_a_first_round_is_due_only_if_the_last_probe_saw_a_node_close_to_overdue
 
 def test_with_nothing_failed_no_round_is_due_and_nothing_is_claimed():
     assert incidents.first_due([], at(44), RULES, at(44)) is None
-    assert incidents.claim(Incident(), "a", None, at(44)) == Incident()
+    assert incidents.claim(Incident(), "a", None, policy(), at(44)) == Incident()
 
 
 def test_the_first_claim_wins():
-    assert incidents.claim(Incident(), "a", at(45), at(44)) == CLAIMED
-    assert incidents.claim(CLAIMED, "b", at(45), at(45)) == CLAIMED
+    assert incidents.claim(Incident(), "a", at(45), policy(), at(44)) == CLAIMED
+    assert incidents.claim(CLAIMED, "b", at(45), policy(), at(45)) == CLAIMED
     assert (CLAIMED.id, OPEN.id) == (None, "20261209-0259")
 
 
@@ -40,7 +40,7 @@ def test_the_first_claim_wins():
 def test_a_successor_keeps_the_marks_and_runs_again_a_round_whose_mail_is_in_doubt(phase):
     lost = incidents.release(changed(waiting(60), phase=phase, steps=9))
     resumed = Phase.BACKLOG if phase is Phase.BACKLOG else Phase.WAITING
-    assert incidents.claim(lost, "b", None, at(55)) == changed(
+    assert incidents.claim(lost, "b", None, policy(), at(55)) == changed(
         waiting(60), holder="b", claimed_at=at(55), phase=resumed
     )
 

@@ -1,8 +1,9 @@
 import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState, Machine
-from gpu_backstop.core.health.mass_failures import Blackout, blackouts
+from gpu_backstop.core.health.blackouts import Blackout, find_blackouts, widest
 from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import newly_ended
 from gpu_backstop.core.removal.steps import RemovalAction
@@ -75,10 +76,12 @@ def test_a_removed_node_that_is_healthy_again_or_held_ends_the_incident(now_seen
     assert plan([now_seen], 60, removals=[removal(RemovalAction.DELETE_CLAIM)]) == ([], [], True)
 
 
-def test_a_removed_ready_node_that_lost_its_node_object_is_still_removed():
-    drained = Machine(instance_id(1), instance=instance(hostname="gpu-1"))
-    assert plan([drained], 60, removals=[removal(RemovalAction.DELETE_CLAIM)])[0] == ["gpu-1"]
-    assert plan([drained], 60) == ([], [], True)
+@pytest.mark.parametrize(("remove", "is_due"), [(["degraded"], True), (["no-gpu"], False)])
+def test_a_removed_ready_node_that_lost_its_node_object_is_due_while_its_finding_is_in_remove(remove, is_due):
+    drained = watch((0, degraded()), (50, changed(machine(), node=None)), until=60, settings=policy(remove="degraded"))
+    today = LedgerState().plan(policy(remove=remove), at(60))
+    assert today.is_due(drained, removal(RemovalAction.DELETE_CLAIM, finding=Finding.DEGRADED), at(60)) is is_due
+    assert not today.is_due(drained, None, at(60))
 
 
 def test_a_round_that_is_run_again_does_not_close_before_it_has_mailed_what_it_did():
@@ -106,12 +109,12 @@ def silent(count, first=1, **fields):
 
 
 def dark(machines):
-    return blackouts(scan(machines, 10)[0])
+    return widest(list(find_blackouts(scan(machines, 10)[0], (), at(10))))
 
 
 def test_a_blackout_takes_80_percent_and_five_nodes():
-    assert dark(silent(8) + WELL[:2]) == [Blackout("the cluster", 8, 10)]
-    assert dark(silent(5)) == [Blackout("the cluster", 5, 5)]
+    assert dark(silent(8) + WELL[:2]) == [Blackout("the cluster", 8, 10, at(0))]
+    assert dark(silent(5)) == [Blackout("the cluster", 5, 5, at(0))]
     assert dark(silent(7) + WELL[:2]) == []
     assert dark(silent(4)) == []
 
@@ -121,24 +124,24 @@ def test_nodes_that_report_their_trouble_are_no_blackout():
 
 
 def test_one_zone_or_one_pool_can_go_dark():
-    assert dark(silent(5, zone="us-east-1b") + WELL) == [Blackout("zone us-east-1b", 5, 5)]
-    assert dark(silent(5, pool="small") + WELL) == [Blackout("pool small", 5, 5)]
+    assert dark(silent(5, zone="us-east-1b") + WELL) == [Blackout("zone us-east-1b", 5, 5, at(0))]
+    assert dark(silent(5, pool="small") + WELL) == [Blackout("pool small", 5, 5, at(0))]
 
 
 def test_cpu_nodes_count():
     cpus = [Machine(instance_id(number), cpu_node(number, "Unknown")) for number in (7, 8, 9)]
-    assert dark(silent(2) + cpus) == [Blackout("the cluster", 5, 5)]
+    assert dark(silent(2) + cpus) == [Blackout("the cluster", 5, 5, at(0))]
 
 
 def test_nodes_whose_instances_are_off_do_not():
     off = [changed(machine(number), instance=instance(number, InstanceState.STOPPED)) for number in (7, 8, 9)]
     assert dark(silent(4) + off) == []
-    assert dark(silent(5) + off) == [Blackout("the cluster", 5, 5)]
+    assert dark(silent(5) + off) == [Blackout("the cluster", 5, 5, at(0))]
 
 
 def test_a_stopped_instance_with_no_node_changes_no_count():
     assert dark([*silent(5), Machine(instance_id(9), instance=instance(9, InstanceState.STOPPED))]) == [
-        Blackout("the cluster", 5, 5)
+        Blackout("the cluster", 5, 5, at(0))
     ]
 
 

@@ -1,0 +1,191 @@
+"""How one more scan changes what the backstop remembers about a machine."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.fleet.model import InstanceState, Machine, is_accelerated_type
+from gpu_backstop.core.fleet.ownership import other_cluster
+from gpu_backstop.core.health import holds
+from gpu_backstop.core.health.clocks import Clock, ScanTimes, after_gap, tick_failing, tick_well
+from gpu_backstop.core.health.findings import Fault, faults_of, needs_a_look
+from gpu_backstop.core.health.holds import Hold, HoldSource
+from gpu_backstop.core.health.records import Identity, MachineRecord, Quarantine, identify
+from gpu_backstop.core.policy import Finding, Policy
+
+CHURN_WINDOW = timedelta(hours=3)
+_MOST_LABEL_BYTES = 32_000  # every probe reads every record
+
+
+def observe(
+    machine: Machine, before: MachineRecord | None, quarantine: Quarantine | None, times: ScanTimes, policy: Policy
+) -> MachineRecord | None:
+    """The record after one more look at `machine`; None if there is nothing to remember."""
+    if machine.has_ended or (before and before.lost and machine.instance is None):
+        return _remember_loss(before, times.now)
+    if before and before.lost:
+        before = None  # EC2 is eventually consistent, and had not heard of it yet
+    known = before or MachineRecord(Identity(machine.key))
+    identity = identify(machine, known.identity)
+    accelerated = machine.node.is_accelerated if machine.node and machine.node.legible else known.accelerated
+    is_cpu = bool(identity.instance_type) and not (accelerated or is_accelerated_type(identity.instance_type))
+    if machine.node is None and is_cpu and policy.scope == "gpu":
+        return None
+
+    faults = _faults(machine, known, quarantine, policy)
+    clocks = _clocks(machine, identity, known, faults, times, policy)
+    labels = _labels(machine, known) if clocks else None
+    record = MachineRecord(
+        identity=identity,
+        fault=next((faults[finding] for finding in Finding if finding in faults), None),
+        clocks=clocks,
+        holds=holds_of(machine, before, policy, times.now),
+        flaws=machine.node.flaws if machine.node else (),
+        stopped=machine.state is InstanceState.STOPPED if machine.instance else known.stopped,
+        quarantined=quarantine is not None,
+        rebooting_since=_rebooting_since(machine, known, times.now),
+        never_well=before.never_well and bool(clocks) if before else _failed_at_birth(identity, clocks, policy),
+        accelerated=accelerated,
+        labels=labels,
+        judged_by=None if machine.node or labels is not None else _judged_by(before, policy),
+    )
+    exists = machine.node is not None or identity.instance_id is not None  # a stopped instance may be started again
+    is_held = any(hold.is_active(times.now) and holds.is_worth_remembering(hold, policy) for hold in record.holds)
+    return record if clocks or (exists and is_held) else None
+
+
+def holds_of(machine: Machine, before: MachineRecord | None, policy: Policy, now: datetime) -> tuple[Hold, ...]:
+    """What cannot be read now stands as it was last seen."""
+    node, known = machine.node, before or MachineRecord(Identity(machine.key))
+    found = [hold for one in machine.nodes for hold in holds.holds_on_node(one, policy.exclude)]
+    outliving = holds.holds_that_outlive(known.holds, machine.nodes, known.identity.node_uid)
+    if node and node.legible:
+        # Once its new Node has been healthy for `recovery`, it starts afresh.
+        is_new = node.created is not None and now - node.created < policy.recovery
+        has_recovered = not (known.clocks or is_new or needs_a_look(node))
+        found += (hold for hold in outliving if not (has_recovered and hold in known.holds))
+    else:
+        found += outliving
+        found += (hold for hold in known.holds if hold.source is HoldSource.EXCLUDE and hold.value in policy.exclude)
+        if known.labels is not None:
+            found += holds.holds_by_labels(known.labels, policy.exclude)
+        if machine.claim:
+            found += holds.holds_in_annotations(machine.claim.annotations)
+            found += holds.holds_by_labels(machine.claim.labels, policy.exclude)
+    if machine.instance:
+        found += holds.holds_on_instance(machine.instance.tags)
+    else:
+        found += (hold for hold in known.holds if hold.source is HoldSource.TAG)
+    return tuple(dict.fromkeys(found))
+
+
+def _faults(
+    machine: Machine, known: MachineRecord, quarantine: Quarantine | None, policy: Policy
+) -> dict[Finding, Fault]:
+    """The first evidence for each finding."""
+    node = machine.node
+    if not (node and node.is_ready) and any(other.is_ready for other in machine.other_nodes):
+        return {}
+    if node is None:
+        fault = _fault_without_node(machine, known, policy)
+        return {fault.finding: fault} if fault else {}
+    faults: dict[Finding, Fault] = {}
+    for fault in faults_of(node, machine.claim):
+        faults.setdefault(fault.finding, fault)
+    if quarantine and node.is_ready:
+        faults.setdefault(Finding.DEGRADED, Fault(Finding.DEGRADED, quarantine.evidence, since=quarantine.at))
+    offers_none = node.is_ready and not any(resource.allocatable for resource in node.accelerators.values())
+    if machine.claim_unknown and offers_none and known.fault and known.finding is Finding.NO_GPU:
+        faults.setdefault(Finding.NO_GPU, known.fault)  # it may be only the NodeClaim that shows it
+    return faults
+
+
+def _fault_without_node(machine: Machine, known: MachineRecord, policy: Policy) -> Fault | None:
+    instance = machine.instance
+    if not (instance or known.identity.instance_id) or not machine.may_be_running:
+        return None
+    if instance and other_cluster(instance.tags, policy.cluster) is not None:
+        return None
+    if known.finding is Finding.DOWN:
+        return Fault(Finding.DOWN, "its Node was deleted while NotReady, and the instance runs on")
+    return Fault(Finding.UNJOINED, "the instance runs and has no Node")
+
+
+def _clocks(
+    machine: Machine,
+    identity: Identity,
+    known: MachineRecord,
+    faults: Mapping[Finding, Fault],
+    times: ScanTimes,
+    policy: Policy,
+) -> dict[Finding, Clock]:
+    earlier = {} if _was_started(known, machine) else known.clocks
+    clocks = {}
+    for finding in (finding for finding in Finding if finding in faults or finding in earlier):
+        clock, fault = earlier.get(finding), faults.get(finding)
+        if clock and times.had_gap and not _is_unchanged(fault, identity, known):
+            clock = after_gap(clock, times, policy.recovery)
+        if fault:
+            clocks[finding] = tick_failing(clock, _reported(fault, identity, times), times, policy.recovery)
+        elif clock := clock and tick_well(clock, times, policy.recovery):
+            clocks[finding] = clock
+    if Finding.UNJOINED in faults and known.finding is not Finding.UNJOINED:
+        # A Node that goes while failed, as in a drain, leaves the same failure behind. One that was well does not.
+        was_failed = known.finding in policy.remove and known.finding in earlier and not times.had_gap
+        began = known.clock.first_failed if known.clock and was_failed else None
+        clocks[Finding.UNJOINED] = replace(clocks[Finding.UNJOINED], began=began)
+    return clocks
+
+
+def _is_unchanged(fault: Fault | None, identity: Identity, known: MachineRecord) -> bool:
+    """Only the same condition on the same Node, with the same transition time, shows that it never recovered."""
+    if fault is None or fault.since is None or known.fault is None or identity.node_uid != known.identity.node_uid:
+        return False
+    return (fault.finding, fault.since) == (known.fault.finding, known.fault.since)
+
+
+def _reported(fault: Fault, identity: Identity, times: ScanTimes) -> datetime | None:
+    if fault.finding is Finding.UNJOINED:  # after a gap, it may have had a Node since its launch
+        return None if times.had_gap else identity.started
+    return max(fault.since, identity.started) if fault.since and identity.started else fault.since
+
+
+def _was_started(known: MachineRecord, machine: Machine) -> bool:
+    if machine.instance is None or machine.instance.state is not InstanceState.RUNNING:
+        return False
+    launched, started = machine.instance.launched, known.identity.started
+    return known.stopped or bool(launched and started and launched > started)
+
+
+def _labels(machine: Machine, known: MachineRecord) -> Mapping[str, str] | None:
+    if not (machine.node and machine.node.legible):
+        return known.labels
+    labels = machine.node.labels
+    return labels if sum(map(len, (*labels, *labels.values()))) <= _MOST_LABEL_BYTES else None
+
+
+def _judged_by(before: MachineRecord | None, policy: Policy) -> tuple[str, ...]:
+    if before and before.judged_by is not None:
+        return before.judged_by
+    # A healthy node that `exclude` matched has a record only while `unjoined` nodes are removed.
+    return policy.exclude if (before and before.clocks) or Finding.UNJOINED in policy.remove else ()
+
+
+def _remember_loss(before: MachineRecord | None, now: datetime) -> MachineRecord | None:
+    if not before or not before.identity.started or now - before.identity.started > CHURN_WINDOW:
+        return None
+    return MachineRecord(before.identity, lost=True) if before.lost or (before.fault and before.never_well) else None
+
+
+def _rebooting_since(machine: Machine, known: MachineRecord, now: datetime) -> datetime | None:
+    if machine.claim_unknown:
+        return known.rebooting_since
+    rebooting = machine.claim.conditions.get("Rebooting") if machine.claim else None
+    if rebooting is None or rebooting.status != "True":
+        return None
+    return rebooting.since if rebooting.since and rebooting.since <= now else known.rebooting_since or now
+
+
+def _failed_at_birth(identity: Identity, clocks: Mapping[Finding, Clock], policy: Policy) -> bool:
+    started = identity.started
+    return started is not None and any(clock.since - started < policy.recovery for clock in clocks.values())
