@@ -4,11 +4,13 @@ import os
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from testing.hunt.histories import play
+from testing.hunt.planted_bugs import BUGS, find
 
 _BATCH = 250
 _FAILURES_SHOWN = 5
@@ -26,10 +28,24 @@ def _play_batch(seeds: range) -> tuple[Counter[str], dict[int, str]]:
     return tally, failures
 
 
+def _hunt_planted_bugs(seeds: range, jobs: int) -> int:
+    missed = 0
+    with ProcessPoolExecutor(jobs) as workers:
+        for name, found in zip(BUGS, workers.map(partial(find, seeds=seeds), BUGS), strict=True):
+            missed += found is None
+            typer.echo(f"{name}: " + ("seed {}, {}".format(*found) if found else "MISSED"))
+    typer.echo(f"{len(BUGS) - missed} of {len(BUGS)} planted bugs were found.")
+    return min(missed, 1)
+
+
 def soak(
     histories: Annotated[int, typer.Option(min=1, help="How many to play.")] = 20_000,
     seed: Annotated[int, typer.Option(help="The first history's seed. The others count up from it.")] = 0,
     lambdas: Annotated[bool, typer.Option("--lambdas", help="No effect: every history runs the handlers.")] = True,
+    planted_bugs: Annotated[
+        bool,
+        typer.Option("--planted-bugs", help="Plant each known bug in turn, and stop at the history that finds it."),
+    ] = False,
     jobs: Annotated[int, typer.Option(min=1, help="Processes.")] = os.cpu_count() or 1,
 ) -> None:
     """Hunt for a wrong, missed or endless removal. Exits with 1 if a history breaks a promise.
@@ -37,6 +53,8 @@ def soak(
     To play one history again: python -m benchmarks.soak --seed 4711 --histories 1
     """
     seeds = range(seed, seed + histories)
+    if planted_bugs:
+        raise typer.Exit(_hunt_planted_bugs(seeds, jobs))
     batches = [seeds[start : start + _BATCH] for start in range(0, histories, _BATCH)]
     tally: Counter[str] = Counter()
     failures: dict[int, str] = {}

@@ -121,18 +121,18 @@ def _mails(world: World) -> Iterator[Result]:
 
 def _removals(world: World, rounds: _Rounds) -> Iterator[Result]:
     by_claim = {machine.claim_name: machine.instance_id for machine in world.fleet.machines.values()}
-    rungs: dict[str, datetime] = {}
+    steps: dict[str, datetime] = {}
     for call in world.calls.effective:
         if call.operation == "delete nodeclaims":
-            rungs.setdefault(by_claim[call.params["name"]], call.moment)
+            steps.setdefault(by_claim[call.params["name"]], call.moment)
         elif call.operation == "TerminateInstances":
-            rungs.setdefault(call.params["InstanceIds"][0], call.moment)
-    yield all_of("First rungs in the first round", sum(_minute(at) < SECOND_ROUND for at in rungs.values()), FAILED)
-    yield Result("The last of them", f"minute {_minute(max(rungs.values())):.1f}")
+            steps.setdefault(call.params["InstanceIds"][0], call.moment)
+    yield all_of("First steps in the first round", sum(_minute(at) < SECOND_ROUND for at in steps.values()), FAILED)
+    yield Result("The last of them", f"minute {_minute(max(steps.values())):.1f}")
     receipts = rounds.receipts
     yield all_of(
-        "Receipts stored before the rung",
-        sum(k in receipts and receipts[k][0] <= at for k, at in rungs.items()),
+        "Receipts stored before the step",
+        sum(k in receipts and receipts[k][0] <= at for k, at in steps.items()),
         FAILED,
     )
     gaps = Counter(part for _, receipt in receipts.values() for part in receipt["missing"] if part != "nodeclaim")

@@ -34,10 +34,10 @@ def report(faults: Sequence[Fault], scores: Mapping[Entry, Score], luck: Mapping
         _table(["Repair", "Design", *_COLUMNS], _rows(scores, storms=False)),
         "### With storms added",
         _table(["Repair", "Design", *_COLUMNS], _rows(scores, storms=True)),
-        f"### The real faults, repair on, over {DEALS} deals of servers into pools",
+        f"### The real faults, repair on, over {DEALS} random assignments of servers to pools",
         "Failed node-hours billed, and the longest bill.",
         _table(
-            ["Pools of", "Karpenter alone, best deal", "Median", "Worst", "Worst, + gpu-backstop"],
+            ["Pools of", "Karpenter alone, best", "Median", "Worst", "Worst, + gpu-backstop"],
             (
                 [str(size), *map(_say_bill, (deals.best, deals.median, deals.worst, deals.worst_with_backstop))]
                 for size, deals in luck.items()

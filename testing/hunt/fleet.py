@@ -7,12 +7,13 @@ from math import inf
 
 MINUTE = 60
 EPOCH = datetime(2026, 12, 9, 2, 0, tzinfo=UTC)
-KINDS = ("karpenter", "group", "stubborn", "reserved", "protected", "auto", "cpu", "foreign", "hybrid")
+KINDS = ("karpenter", "group", "stubborn", "reserved", "protected", "auto", "cpu", "foreign", "copied", "hybrid")
 STAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
 EXCLUDED = "team=research"
 
-_WITH_CLAIM = ("karpenter", "stubborn", "auto", "cpu")
+_WITH_CLAIM = ("karpenter", "stubborn", "protected", "auto", "cpu")
+_ON_THE_NODE = {"node", "ready", "degraded_since", "suspect_since", "offers_gpus", "held_until", "excluded", "cordoned"}
 _LONG_AGO = -24 * 60 * MINUTE
 _SHUTDOWN_TAKES = 2 * MINUTE
 
@@ -27,7 +28,9 @@ def written(seconds):
 
 @dataclass(eq=False, slots=True)
 class Server:
-    """`stubborn`: Karpenter drops its objects and the instance runs on. `foreign`: tagged for another cluster."""
+    """Of the kinds, `stubborn`: Karpenter drops its objects and the instance runs on. `foreign`: tagged for another
+    cluster. `copied`: EKS says that it is another cluster's, and it has a copy of our tag.
+    """
 
     id: str
     name: str
@@ -41,6 +44,13 @@ class Server:
     ready: str = "True"
     ready_since: float = 0
     degraded_since: float | None = None
+    suspect_since: float | None = None
+    offers_gpus: bool = True
+    skew: float = 0  # of its kubelet's clock
+    reported_since: float = 0  # `ready_since`, by the clock that wrote it
+    rebooting_since: float | None = None
+    twin: str | None = None  # a second Node: `dead`, `held` (dead too), `ready`, or `nameless` (Ready, no providerID)
+    twin_serial: int = 0
     held_until: float | None = None  # by an annotation; for ever is do-not-repair
     excluded: bool = False
     cordoned: str | None = None  # what for
@@ -56,7 +66,15 @@ class Server:
 
     @property
     def is_down(self):
-        return self.node is not None and self.ready != "True"
+        return self.node is not None and self.ready != "True" and not self.twin_works
+
+    @property
+    def twin_works(self):
+        return self.twin in ("ready", "nameless")
+
+    @property
+    def is_silent(self):
+        return self.is_down and self.is_running and self.ready == "Unknown"
 
     @property
     def instance_type(self):
@@ -83,12 +101,30 @@ class Server:
             metadata["annotations"] = {"gpu-backstop/hold-until": written(self.held_until)}
         if self.cordoned:
             metadata.setdefault("annotations", {})[CORDONED_FOR] = self.cordoned
-        conditions = [{"type": "Ready", "status": self.ready, "lastTransitionTime": written(self.ready_since)}]
+        conditions = [{"type": "Ready", "status": self.ready, "lastTransitionTime": written(self.reported_since)}]
         if self.degraded_since is not None:
             fault = {"type": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID79Error"}
             conditions.append({**fault, "lastTransitionTime": written(self.degraded_since)})
+        if self.suspect_since is not None:
+            conditions.append(
+                {"type": "DCGMError", "status": "True", "lastTransitionTime": written(self.suspect_since)}
+            )
         spec = {"providerID": self.provider_id, "unschedulable": bool(self.cordoned)}
-        return {"metadata": metadata, "spec": spec, "status": {"conditions": conditions}}
+        status = {"conditions": conditions}
+        if not self.offers_gpus:
+            status |= {"capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": "0"}}
+        return {"metadata": metadata, "spec": spec, "status": status}
+
+    def as_twin(self):
+        name = self.name if self.twin == "nameless" else f"{self.name}-{self.twin_serial}"
+        metadata = {"name": name, "uid": f"twin-{self.twin_serial}", "resourceVersion": "1"}
+        metadata["labels"] = {"node.kubernetes.io/instance-type": self.instance_type}
+        metadata["creationTimestamp"] = written(2 * _LONG_AGO)
+        if self.twin == "held":
+            metadata["annotations"] = {"karpenter.sh/do-not-repair": "true"}
+        ready = {"type": "Ready", "status": "True" if self.twin_works else "Unknown"}
+        spec = {} if self.twin == "nameless" else {"providerID": self.provider_id}
+        return {"metadata": metadata, "spec": spec, "status": {"conditions": [ready]}}
 
     def as_claim(self):
         metadata = {"name": self.name, "uid": f"claim-{self.id}", "resourceVersion": str(self.claim_version)}
@@ -96,10 +132,15 @@ class Server:
             metadata["annotations"] = {STAMP: self.stamp}
         if self.claim_deleted is not None:
             metadata["deletionTimestamp"] = written(self.claim_deleted)
-        return {"metadata": metadata, "status": {"providerID": self.provider_id}}
+        status = {"providerID": self.provider_id}
+        if (since := self.rebooting_since) is not None:
+            status["conditions"] = [{"type": "Rebooting", "status": "True", "lastTransitionTime": written(since)}]
+        return {"metadata": metadata, "status": status}
 
     def as_instance(self):
         tags = {f"kubernetes.io/cluster/{'other' if self.kind == 'foreign' else 'prod'}": "owned"}
+        if self.kind == "copied":
+            tags["aws:eks:cluster-name"] = "other"
         if self.tag_until is not None:
             tags["gpu-backstop/hold-until"] = written(self.tag_until)
         return {
@@ -132,11 +173,13 @@ class Fleet:
         return server
 
     def change(self, server, **changes):
+        if "ready_since" in changes:  # the control plane, not the kubelet, says that a node is Unknown
+            server.reported_since = changes["ready_since"] + (server.skew if changes["ready"] != "Unknown" else 0)
         for name, value in changes.items():
             setattr(server, name, value)
-        if changes.keys() & {"has_claim", "claim_deleted", "stamp"}:
+        if changes.keys() & {"has_claim", "claim_deleted", "stamp", "rebooting_since"}:
             server.claim_version = next(self._serial)
-        if changes.keys() & {"node", "ready", "degraded_since", "held_until", "excluded", "cordoned"}:
+        if changes.keys() & _ON_THE_NODE:
             server.node_version = next(self._serial)
         self._on_change(server)
 
@@ -149,24 +192,60 @@ class Fleet:
 
     def recovers(self, server):
         if server.is_running:
-            self.change(server, degraded_since=None)
+            self.change(server, degraded_since=None, suspect_since=None, offers_gpus=True, rebooting_since=None)
             self._turns(server, "True")
 
     def degrades(self, server):
         if server.degraded_since is None:
             self.change(server, degraded_since=self._clock())
 
+    def loses_its_gpus(self, server):
+        if server.kind != "cpu":
+            self.change(server, offers_gpus=False)
+
+    def turns_suspect(self, server):
+        if server.suspect_since is None:
+            self.change(server, suspect_since=self._clock())
+
+    def is_rebooted(self, server):
+        if server.has_claim and server.is_running:
+            self.change(server, rebooting_since=int(self._clock()))
+            self.goes_silent(server)
+
+    def fails_with_a_slow_clock(self, server, skew=-12 * 60 * MINUTE):
+        server.skew = skew
+        self.fails(server)
+
+    def fails_with_a_fast_clock(self, server):
+        self.fails_with_a_slow_clock(server, 12 * 60 * MINUTE)
+
+    def gains_a_dead_twin(self, server, twin="dead"):
+        if server.node and server.is_running and not server.twin and server.kind != "hybrid":
+            self.change(server, twin=twin, twin_serial=next(self._serial))
+
+    def gains_a_held_twin(self, server):
+        self.gains_a_dead_twin(server, "held")
+
+    def gains_a_ready_twin(self, server):
+        self.gains_a_dead_twin(server, "ready")
+
+    def joins_without_provider_id(self, server):
+        if server.is_running and server.kind != "hybrid" and self._has_its_name(server):
+            self.loses_its_node(server)
+            self.change(server, twin="nameless", twin_serial=next(self._serial))
+
     def loses_its_node(self, server):
-        self.change(server, node=None, held_until=None, excluded=False, cordoned=None)
+        self.change(server, node=None, twin=None, held_until=None, excluded=False, cordoned=None)
 
     def joins_again(self, server):
-        if server.is_running and not any(other.node and other.name == server.name for other in self.servers):
+        is_taken = any((other.node or other.twin) and other.name == server.name for other in self.servers)
+        if server.is_running and not is_taken:
             now = self._clock()
             self.change(server, node=f"uid-{next(self._serial)}", joined=now, ready="False", ready_since=now)
 
     def loses_its_name(self, server):
         """To a new server, while its own instance goes on as it was."""
-        if not any(other.name == server.name for other in self.servers[self.servers.index(server) + 1 :]):
+        if self._has_its_name(server):
             self.loses_its_node(server)
             self.change(server, has_claim=False)
             self.recovers(self.add(server.kind, server.name, old=False))
@@ -212,13 +291,16 @@ class Fleet:
             elif server.has_claim and server.claim_deleted is not None and server.stamp <= written(now):
                 (self._drop_objects if server.kind == "stubborn" else self.is_terminated)(server)
 
+    def _has_its_name(self, server):
+        return not any(other.name == server.name and other is not server for other in self.servers)
+
     def _drop_objects(self, server):
         self.loses_its_node(server)
         self.change(server, has_claim=False)
 
     def _leaves_running(self, server, state):
         if server.kind != "hybrid":
-            self.change(server, state=state, state_since=self._clock())
+            self.change(server, state=state, state_since=self._clock(), twin=None)
             self.goes_silent(server)
 
     def _turns(self, server, ready):

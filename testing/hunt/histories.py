@@ -7,8 +7,22 @@ from collections import Counter
 from random import Random
 
 from testing.hunt.fleet import KINDS, MINUTE
-from testing.hunt.oracle import Rules
+from testing.hunt.moves import (
+    befall,
+    blip_at_each_round,
+    change_setting,
+    cut_off,
+    flap,
+    pace,
+    strike,
+    suffer_outage,
+    toggle_controllers,
+    unfold,
+    unseen,
+)
+from testing.hunt.openings import OPENINGS
 from testing.hunt.rig import CALLERS, FAULTS, Rig, as_in_lambda
+from testing.hunt.rules import Rules
 
 
 def _minutes(*amounts):
@@ -25,7 +39,9 @@ TIMING = {
     "drain_grace": _minutes(4, 0, 10),
 }
 SETTINGS = {
-    "remove": [("down",)] * 4 + [("down", "degraded"), ("down", "unjoined"), ("down", "degraded", "unjoined")],
+    "remove": [("down",)] * 4
+    + [("down", "degraded"), ("down", "no-gpu"), ("down", "unjoined"), ("down", "degraded", "no-gpu", "unjoined")],
+    "exclude": [True, True, False],
     "scope": ["gpu"] * 4 + ["all"],
     "dry_run": [False] * 19 + [True],
     "quarantine": [False] * 3 + [True],
@@ -39,54 +55,22 @@ FATES = [
     *["fails", "degrades", "loses_its_node"] * 2,
     *["joins_again", "loses_its_name", "is_stopped", "is_started", "is_terminated"],
     *["is_held", "is_marked_do_not_repair", "is_excluded", "is_tagged", "is_released"],
+    *["loses_its_gpus", "turns_suspect", "is_rebooted", "fails_with_a_slow_clock", "fails_with_a_fast_clock"],
+    *["gains_a_dead_twin", "gains_a_held_twin", "gains_a_ready_twin", "joins_without_provider_id"],
+]
+# Runs of fates that chance would seldom put together. A number is a wait.
+SEQUENCES = [
+    ("recovers", "is_held", "loses_its_node", "joins_again"),
+    ("recovers", 4 * MINUTE, "loses_its_node", 12 * MINUTE, "joins_again"),
+    ("is_excluded", "goes_silent", "loses_its_node"),
+    ("recovers", "loses_its_gpus"),
 ]
 SURPRISES = ["recovers", "fails", "loses_its_name", "is_held", "is_tagged", "is_stopped", "is_terminated", "pause"]
+CHANGES = [
+    (name, value) for name in ("remove", "scope", "exclude", "dry_run") for value in dict.fromkeys(SETTINGS[name])
+]
+CHANGES += [("repeat_every", value) for value in _minutes(3, 3, 3, 15)]
 WAITS = [MINUTE, 0, 20, *_minutes(2, 3, 5, 8)]
-
-
-def befall(world, fate, index):
-    servers = world.fleet.servers
-    getattr(world.fleet, fate)(servers[index % len(servers)])
-
-
-def strike(world, how_many):
-    """The first servers fail in ways that these settings act on."""
-    rules = world.oracle.rules
-    fates = ["degrades", "goes_silent"] if rules.quarantine or "degraded" in rules.remove else ["goes_silent"]
-    for index, server in enumerate(world.fleet.servers[:how_many]):
-        getattr(world.fleet, fates[index // 2 % len(fates)])(server)
-
-
-def flap(world, index, down, up, times):
-    """It ends on a failure that lasts."""
-
-    def flapping():
-        for _ in range(times):
-            befall(world, "goes_silent", index)
-            yield down
-            befall(world, "recovers", index)
-            yield up
-        befall(world, "goes_silent", index)
-
-    world.spawn(flapping())
-
-
-def suffer_outage(world, service, seconds):
-    def outage():
-        world.outages.add(service)
-        yield seconds
-        world.outages.discard(service)
-
-    world.spawn(outage())
-
-
-def toggle_controllers(world):
-    world.fleet.controllers_work = not world.fleet.controllers_work
-
-
-def pace(world):
-    """Waits are stretched in proportion to the settings."""
-    return max(1, world.oracle.rules.alert_after // (10 * MINUTE))
 
 
 def run_out(world):
@@ -102,15 +86,22 @@ def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:
     """One history, through the real handlers. Raises AssertionError if a promise is broken."""
     random = Random(seed)
     tables = SETTINGS if random.random() < 0.1 else SETTINGS | TIMING
-    rules = Rules(**{name: random.choice(values) for name, values in tables.items()})
-    kinds = random.choices(SERVER_KINDS, k=random.randint(1, 4))
-    world = Rig(rules, kinds)
+    chosen = {name: random.choice(values) for name, values in tables.items()}
+    kinds = random.choices(SERVER_KINDS, k=random.choice((1, 2, 3, 4) * 2 + (6,)))
+    opening = random.choice(OPENINGS) if random.random() < 0.25 else None
+    rules = Rules(**chosen | (opening.rules if opening else {}))
+    world = Rig(rules, kinds := [*opening.kinds, *kinds[:2]] if opening else kinds)
     trace = [] if trace is None else trace
     with as_in_lambda():
         world.wait(random.choice((20, 20, 0)))
         world.fleet.controllers_work = random.random() < 0.7
-        strike(world, failing := random.randint(1, 3))
-        trace.append(f"{rules}\n{kinds}, {failing} failing, controllers work: {world.fleet.controllers_work}")
+        failing = random.randint(1, 3)
+        start = opening.play.__name__ if opening else f"{failing} failing"
+        trace.append(f"{rules}\n{kinds}, {start}, controllers work: {world.fleet.controllers_work}")
+        if opening:
+            opening.play(world, world.fleet.servers[0], random)
+        else:
+            strike(world, failing)
         for _ in range(random.randint(2, 14)):
             move, *arguments = _draw_move(world, random)
             trace.append(f"minute {world.now / MINUTE:.2f}: {move.__name__} {' '.join(map(str, arguments))}")
@@ -121,14 +112,31 @@ def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:
 
 
 def _draw_move(world, random):
-    if random.random() < 0.5:
-        return befall, random.choice(FATES), random.randrange(12)
-    if random.random() < 0.2:
+    index, long_enough = random.randrange(12), random.choice(_minutes(6, 12, 30)) * pace(world)
+    if len(world.fleet.servers) >= 5 and random.random() < 0.2:
+        return cut_off, long_enough, random.random() < 0.5
+    if random.random() < 0.4:
+        return befall, random.choice(FATES), index
+    if random.random() < 0.15:
         down, up = random.choice(WAITS) * pace(world), random.choice(WAITS)
-        return flap, random.randrange(12), down, up, random.randint(1, 4)
+        return (
+            flap,
+            index,
+            down,
+            up,
+            random.randint(1, 4),
+            random.choice(("goes_silent", "goes_silent", "loses_its_gpus")),
+        )
+    if random.random() < 0.15:
+        return unfold, index, *random.choice(SEQUENCES)
+    if random.random() < 0.15:
+        service = random.choice(("kubernetes", "kubernetes", "probe", "ec2", "listings"))
+        return unseen, service, long_enough, index, random.choice(FATES), long_enough - 3 * MINUTE, random.choice(FATES)
     moves = [
-        *[(suffer_outage, random.choice(world.SERVICES), random.choice(_minutes(1, 3, 12, 30)))] * 3,
+        *[(suffer_outage, random.choice(world.SERVICES), random.choice(_minutes(1, 3, 12, 30)))] * 5,
         (toggle_controllers,),
+        (blip_at_each_round, index),
+        *[(change_setting, *random.choice(CHANGES))] * 3,
         *[(Rig.pause, random.choice(_minutes(0, 4, 20)))] * 2,
         (Rig.reset_breaker,),
         (Rig.sound_alarm, random.choice(WAITS)),

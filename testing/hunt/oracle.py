@@ -1,41 +1,20 @@
 """The backstop's promises, checked from outside. This imports nothing of the product's.
 
-It knows the truth and sees each act and mail. What the backstop knew lies between two bounds: a ceiling on a node's
-failed time shows an act to be early, and a floor shows it to be late. `Trouble` is any failure of the backstop's own;
-it postpones deadlines, and excuses a wrong act only where EC2 alone could have warned of it.
+Acts are judged by what really happened to a server, however little of that the backstop saw. Deadlines are set by what
+it must have seen. `Trouble` is any failure of the backstop's own: it postpones deadlines, and excuses no wrong act.
 """
 
+import re
 from collections import Counter
-from dataclasses import dataclass
 from math import ceil, inf
 
-from testing.hunt.dossier import Dossier
+from testing.hunt.checks import CHECKS
 from testing.hunt.fleet import MINUTE
+from testing.hunt.rules import Broken
+from testing.hunt.truth import READY_FINDINGS, Truth
 
 ESCALATE_AFTER = 10 * MINUTE
-
-
-class Broken(AssertionError):
-    pass
-
-
-@dataclass(frozen=True)
-class Rules:
-    """The settings, with durations in seconds."""
-
-    alert_after: int = 45 * MINUTE
-    repeat_every: int = 15 * MINUTE
-    settle: int = 5 * MINUTE
-    boot_grace: int = 20 * MINUTE
-    recovery: int = 10 * MINUTE
-    drain_grace: int = 10 * MINUTE
-    remove: tuple[str, ...] = ("down",)
-    scope: str = "gpu"
-    dry_run: bool = False
-    quarantine: bool = False
-    guards: str = "risky"
-    min_nodes: int = 2
-    max_nodes: int = 10
+_NEVER_REMOVED = ("protected", "auto", "foreign", "copied")
 
 
 class Oracle:
@@ -45,257 +24,311 @@ class Oracle:
         self.tally = Counter()  # how often each promise was put to the test
         self.incident = None  # the id in the latest mail
         self.open_since = None
-        self._clock = clock
-        self._dossiers = {}
-        self._last_sight = self._troubled = self._paused_until = self._restless = self._last_mail = -inf
-        self._step_began, self._saw_overdue, self._closed = 0, False, True
+        self.truths = {}
+        self.clock = clock
+        self.last_sight = self.troubled = self.paused_until = self.last_mail = -inf
+        self.step_began = 0
+        self._restless = self._troubled_for_all = self._rescheduled = -inf
+        self._saw_overdue, self._closed = False, True
         self._guarded_acts, self._tripped = [], False
+        self._checks = [check(self) for check in CHECKS]
 
     # What the world tells it
 
-    def changed(self, server):
-        if server not in self._dossiers:
-            self._dossiers[server] = Dossier(server)
-        dossier, now = self._dossiers[server], self._clock()
-        dossier.changed(now)
-        dossier.spared_until = max(dossier.spared_until, dossier.may_be_held_until())
+    def changed(self, server, *, by_us=True):
+        if server not in self.truths:
+            self.truths[server] = Truth(server, self.rules)
+        self.truths[server].changed(self.clock())
+        self._tell("changed", server, by_us)
 
     def sighted(self):
         """A probe has run from end to end with no trouble."""
-        now = self._clock()
-        for dossier in self._dossiers.values():
-            dossier.sighted(now, self._last_sight, self.rules)
-        self._last_sight = now
+        now = self.clock()
+        for truth in self.truths.values():
+            if self.is_watched(truth.server):
+                truth.sighted(now, self.last_sight, self.rules)
+        self.last_sight = now
+        self._tell("sighted")
 
-    def trouble(self, lasting=0):
-        self._troubled = max(self._troubled, self._clock() + lasting)
+    def trouble(self, lasting=0, *, only_with_claims=False):
+        self.troubled = max(self.troubled, self.clock() + lasting)
+        self._troubled_for_all = self._troubled_for_all if only_with_claims else self.troubled
+        self._tell("disturbed")
+
+    def outage(self, what, *, began):
+        self._tell("outage", what, began)
 
     def paused(self, until):
-        self._paused_until = until
+        self.paused_until = until
+        self._tell("disturbed")
+
+    def settings_changed(self, rules):
+        if rules.repeat_every != self.rules.repeat_every:
+            self._rescheduled = self.clock()
+            self._tell("disturbed")
+        else:
+            self.trouble()
+        self.rules = rules
+        for truth in self.truths.values():
+            if not self.is_watched(truth.server):
+                truth.forget_sightings()
 
     def breaker_was_reset(self):
         self._guarded_acts, self._tripped = [], False
+        self._tell("disturbed")
 
     def quarantine_recorded(self, server):
-        self._dossiers[server].quarantined = True
+        self.truths[server].quarantined = True
         self.changed(server)
 
+    def quarantine_dropped(self, server):
+        self.require(server.state in ("shutting-down", "terminated"), f"{server.name} left quarantine by itself")
+
+    def promised(self, server, at):
+        self._tell("promised", server, at)
+
     def round_begins(self):
-        now = self._step_began = self._clock()
-        self._saw_overdue = any(self._may_be_overdue(dossier, now) for dossier in self._dossiers.values())
+        now = self.step_began = self.clock()
+        self._saw_overdue = any(self.may_be_overdue(truth, now) for truth in self.truths.values())
         self._note_unrest(now)
 
     def receipt_offered(self, server):
-        self._dossiers[server].has_receipt = True
+        self.truths[server].has_receipt = True
 
     def intent_recorded(self, server):
-        dossier, now = self._dossiers[server], self._clock()
-        if dossier.first_rung is None:
-            dossier.first_rung = now
-        dossier.tried = now
-        if not server.is_down and dossier.degraded.failed:
-            dossier.tried_ready = now if dossier.tried_ready is None else dossier.tried_ready
+        truth, now = self.truths[server], self.clock()
+        truth.first_step = now if truth.first_step is None else truth.first_step
+        truth.tried = now
+        if truth.tried_ready is None and server.node and not server.is_down:
+            truth.tried_ready = now
 
     # What must never happen
 
-    def act(self, act, server, *, ec2_failed=False):
-        """Call it before the act takes effect. `ec2_failed`: this invocation had a call to EC2 fail."""
-        dossier, now = self._dossiers[server], self._clock()
+    def act(self, act, server):
+        """Call it before the act takes effect."""
+        truth, now = self.truths[server], self.clock()
         self.tally[act] += 1
 
         def require(holds, promise):
-            self._require(holds, f"{act} of {server.name} ({server.id}): {promise}")
+            self.require(holds, f"{act} of {server.name} ({server.id}): {promise}")
 
         require(not self.rules.dry_run, "it is a dry run")
-        require(now >= self._paused_until, "the backstop is paused")
-        require(self._is_watched(server) and server.kind != "foreign", "it is not ours to touch")
-        require(not dossier.is_surely_held(now) or (act == "delete-node" and not server.node), "it is held")
-        blind_to_ec2 = ec2_failed and act in ("stamp", "delete-claim")
-        tag = server.tag_until if not blind_to_ec2 or dossier.tag_seen == server.tag_until else None
-        require(now >= (tag or 0), "its tag holds it")
+        require(now >= self.paused_until, "the backstop is paused")
+        require(self.is_watched(server) or act == "delete-node", "it is out of scope")
+        require(server.kind not in ("foreign", "copied"), "it is not ours to touch")
         if act == "delete-node":
             require(server.state == "terminated", "its instance is not gone")
+            require(now >= (server.held_until or 0), "it is held")
             self._require_incident()
-        elif act == "quarantine":
-            require(self.rules.quarantine and dossier.degraded.failed and not server.is_down, "it is not to be")
         else:
-            require(blind_to_ec2 or server.is_running, f"it is {server.state}")
-            require(blind_to_ec2 or now >= server.launched + self.rules.boot_grace, "it is booting")
-            self._require_incident()
-            require(self._may_be_due(dossier, now), "it is healthy, or has not failed for long enough")
-            self._check_rung(act, dossier, now, require)
-        if act != "delete-node":
-            require(dossier.has_receipt, "no receipt came first")
-            self._count_for_breaker(dossier, now, require)
+            require(not truth.is_surely_held(now, self.rules), "it is held")
+            require(truth.quarantined or not server.twin_works, "another Node shows that it works")
+            is_rebooting = server.has_claim and now < (server.rebooting_since or -inf) + 30 * MINUTE
+            require(not is_rebooting, "Karpenter is rebooting it")
+            require(truth.has_receipt, "no receipt came first")
+            if act == "quarantine":
+                require(
+                    self.rules.quarantine and truth.times["degraded"].failed and not server.is_down, "it is not to be"
+                )
+            else:
+                self._check_step(act, truth, now, require)
+                self._tell("step", server, require)
+            self._count_for_breaker(truth, now, require)
         self.acts.append((now, act, server))
+        self._tell("acted", act, server)
 
-    def _check_rung(self, act, dossier, now, require):
-        server = dossier.server
-        require(dossier.tried is not None, "it was not written down first")
+    def _check_step(self, act, truth, now, require):
+        server = truth.server
+        require(server.is_running, f"it is {server.state}")
+        require(server.kind != "protected", "it is protected")
+        require(now >= server.launched + self.rules.boot_grace, "it is booting")
+        self._require_incident()
+        require(truth.tried is not None, "it was not written down first")
+        require(self.may_be_due(truth, now), "it is healthy, or has not failed for long enough")
         if act == "terminate":
             require(server.kind != "auto", "only AWS can terminate it")
-            require(not server.has_claim or now >= dossier.first_rung + ESCALATE_AFTER, "Karpenter had no 10 minutes")
+            require(not server.has_claim or now >= truth.first_step + ESCALATE_AFTER, "Karpenter had no 10 minutes")
             if server.node and not server.is_down:
                 told = server.cordoned or server.claim_deleted is not None or not self.rules.drain_grace
-                require(told and now >= dossier.first_rung + self.rules.drain_grace, "it had no time to drain")
+                require(told and now >= truth.first_step + self.rules.drain_grace, "it had no time to drain")
         if act in ("terminate", "delete-claim"):
-            dossier.removed = now
+            truth.removed = now
 
-    def _count_for_breaker(self, dossier, now, require):
-        server, rules = dossier.server, self.rules
-        guarded = rules.guards == "all" or server.kind == "reserved" or dossier.down.since is None
+    def _count_for_breaker(self, truth, now, require):
+        server, rules = truth.server, self.rules
+        is_down = server.is_down or (not server.node and truth.last_seen_down)
+        guarded = rules.guards == "all" or server.kind == "reserved" or not is_down
         # After trouble, the breaker may have let a node through long before the act.
-        if guarded and not dossier.counted and now - self._troubled > 60 * MINUTE:
+        if guarded and not truth.counted and not self._was_troubled(60 * MINUTE):
             require(not self._tripped, "the breaker has tripped")
             self._guarded_acts = [*(at for at in self._guarded_acts if now - at < 60 * MINUTE), now]
-            watched = sum(server.kind != "cpu" or rules.scope == "all" for server in self._dossiers)
+            watched = sum(server.kind != "cpu" or rules.scope == "all" for server in self.truths)
             self._tripped = len(self._guarded_acts) >= min(max(rules.min_nodes, ceil(watched / 2)), rules.max_nodes)
             self.tally["breaker trips"] += self._tripped
-        dossier.counted = True
+        truth.counted = True
 
-    def mail(self, incident, *, closing, all_clear=False, named=()):
-        """A round's mail. `incident` is None for the one that says the round failed."""
-        now = self._clock()
-        if incident is None:
-            self._require(self._was_troubled(5 * MINUTE), "a round failed for no reason")
-            return
-        self._require(incident == self.incident or self._closed, "a second incident opened beside the first")
-        if incident == self.incident and not self._was_troubled(now - self._last_mail + 2 * self.rules.repeat_every):
-            self._require(not self._closed, "an incident went on after its closing mail")
-            self._require(abs(now - self._last_mail - self.rules.repeat_every) <= 25, "a mail is off its mark")
+    def mail(self, mail):
+        if mail.kind in ("incident", "clear"):
+            found = re.search(r"incident (\d{8}-\d{4}), mail", mail.body)
+            self.require(found or self._was_troubled(5 * MINUTE), "a round failed for no reason")
+            if found:
+                self._check_rounds_mail(mail, found[1])
+        self._tell("mail", mail)
+
+    def _check_rounds_mail(self, mail, incident):
+        now, repeat, closing = self.clock(), self.rules.repeat_every, mail.kind == "clear"
+        self.require(incident == self.incident or self._closed, "a second incident opened beside the first")
+        if incident == self.incident and not self._was_troubled(now - self.last_mail + 2 * repeat):
+            self.require(not self._closed, "an incident went on after its closing mail")
+            is_on_time = abs(now - self.last_mail - repeat) <= 25 or self._rescheduled >= self.last_mail - 2 * repeat
+            self.require(is_on_time, "a mail is off its schedule")
         self._require_incident()
-        self.incident, self._last_mail, self._closed = incident, now, closing
+        self.incident, self.last_mail, self._closed = incident, now, closing
         self.tally["closing mails" if closing else "incident mails"] += 1
-        for server in named:
-            self._dossiers[server].mailed = now
+        for truth in self.truths.values():
+            truth.mailed = now if truth.server.id in mail.body else truth.mailed
+            if closing and self.is_watched(truth.server):
+                self._check_closing(truth, "All clear" in mail.subject)
         if closing:
-            for dossier in self._dossiers.values():
-                self._check_closing(dossier, all_clear)
             self.open_since = None
 
-    def _check_closing(self, dossier, all_clear):
-        server, began = dossier.server, self._step_began
-        if not self._is_watched(server):
-            return
-        if dossier.onset is not None and dossier.onset < began and (server.node or dossier.is_surely_down):
-            self._require(not all_clear, f"all clear while {server.name} is down")
-            self._require(self._spared_until(dossier) >= began, f"closed while {server.name} is down and removable")
-        if self._troubled < began and self._paused_until < began:
+    def _check_closing(self, truth, all_clear):
+        server, began = truth.server, self.step_began
+        if truth.onset is not None and truth.onset < began and (server.node or self._is_tracked(truth)):
+            self.require(not all_clear, f"all clear while {server.name} is down")
+            is_spared = self.spared_until(truth) >= began or "down" not in self.rules.remove
+            # One that has failed in this incident before may be left to open the next, and so may one that went unseen.
+            may_wait = truth.down.spells_since(self.open_since) > 1 or self._was_troubled(began - truth.onset)
+            self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")
+        if self.troubled < began and self.paused_until < began and not self.rules.dry_run:
             stamped = server.has_claim and server.stamp and server.claim_deleted is None
-            self._require(not (stamped and server.is_running), f"{server.name} lives on with our timestamp")
-            is_ours = dossier.removed is not None and dossier.removed >= max(self.open_since, self._troubled)
-            gone = server.state == "terminated" and server.state_since < began and dossier.spared_until < began
-            self._require(not (is_ours and gone and server.node), f"the Node of {server.name} is left over")
+            is_ours = truth.tried is not None and truth.tried >= self.open_since
+            self.require(not (is_ours and stamped and server.is_running), f"{server.name} lives on with our timestamp")
+            is_ours = truth.removed is not None and truth.removed >= max(self.open_since, self.troubled)
+            gone = server.state == "terminated" and server.state_since < began and truth.spared_until < began
+            self.require(not (is_ours and gone and server.node), f"the Node of {server.name} is left over")
 
     def _require_incident(self):
         if self.open_since is None:
             excused = self._was_troubled(2 * self.rules.repeat_every + 5 * MINUTE)
-            self._require(self._saw_overdue or excused, "an incident opened with nothing overdue")
-            self.open_since = self._last_mail = self._restless = self._clock()
+            self.require(self._saw_overdue or excused, "an incident opened with nothing overdue")
+            self.open_since = self.last_mail = self._restless = self.clock()
 
     # What must happen in time
 
     def audit(self):
         """Once a minute."""
-        now, repeat = self._clock(), self.rules.repeat_every
-        # A failed step waits out one round, and the successor's round may just miss the next.
-        mended = self._troubled + 2 * repeat + 2 * MINUTE
-        for dossier in self._dossiers.values():
-            if dossier.overdue_by < now and dossier.is_surely_down and self._is_watched(dossier.server):
-                self._audit_removal(dossier, now, mended)
+        now, repeat = self.clock(), self.rules.repeat_every
+        for truth in self.truths.values():
+            if truth.overdue_by < now and self._is_tracked(truth) and self.is_watched(truth.server):
+                self._audit_removal(truth, now)
         if self.open_since is not None:
             self._note_unrest(now)
-            self._require(now <= max(self._last_mail + repeat + MINUTE, mended), "a round's mail is missing")
-            self._require(now <= max(self._restless + MINUTE, mended) + repeat + MINUTE, "the incident does not end")
+            mended = self._mended(self.troubled)
+            next_mail = max(self.last_mail, self._rescheduled + MINUTE) + repeat + MINUTE
+            self.require(now <= max(next_mail, mended), "a round's mail is missing")
+            settled = max(self._restless + MINUTE, self._rescheduled + MINUTE, mended)
+            self.require(now <= settled + repeat + MINUTE, "the incident does not end")
+        self._tell("audit")
+
+    def _mended(self, troubled):
+        """A failed step waits out one round, and the successor's round may just miss the next."""
+        longest = self.rules.repeat_every if self._rescheduled == -inf else 15 * MINUTE
+        return troubled + 2 * longest + 2 * MINUTE
 
     def _note_unrest(self, now):
-        if any(self._may_keep_it_open(dossier, now) for dossier in self._dossiers.values()):
+        if any(self._may_keep_it_open(truth, now) for truth in self.truths.values()):
             self._restless = now
 
     def awaits_something(self):
-        now = self._clock()
-        pending = [dossier for dossier in self._dossiers.values() if self._may_fall_due(dossier, now)]
-        if pending and all(dossier.mailed > self._troubled and self._is_stuck(dossier) for dossier in pending):
+        now = self.clock()
+        pending = [truth for truth in self.truths.values() if self._may_fall_due(truth, now)]
+        if any(check.awaits_something() for check in self._checks):
+            return True
+        if pending and all(truth.mailed > self.troubled and self._is_stuck(truth) for truth in pending):
             return False  # the same mail would now come for ever
         return self.open_since is not None or bool(pending)
 
-    def _is_stuck(self, dossier):
-        braked = self._tripped and self.rules.guards == "all" and dossier.tried is None
-        return braked or self.rules.dry_run or dossier.server.kind in ("protected", "auto", "foreign")
+    def _is_stuck(self, truth):
+        braked = self._tripped and self.rules.guards == "all" and truth.tried is None
+        return braked or self.rules.dry_run or truth.server.kind in _NEVER_REMOVED
 
-    def _may_fall_due(self, dossier, now):
-        server = dossier.server
-        is_free = self._is_watched(server) and server.is_running and not dossier.is_surely_held(now + 60 * MINUTE)
-        return is_free and bool(self._suspicions(dossier))
+    def _may_fall_due(self, truth, now):
+        server = truth.server
+        is_held = truth.is_surely_held(now + 60 * MINUTE, self.rules)
+        return self.is_watched(server) and server.is_running and not is_held and bool(self.suspicions(truth))
 
-    def _audit_removal(self, dossier, now, mended):
-        rules, server, repeat = self.rules, dossier.server, self.rules.repeat_every
+    def _audit_removal(self, truth, now):
+        rules, server, repeat = self.rules, truth.server, self.rules.repeat_every
         if "down" not in rules.remove:
             return
-        settled = dossier.onset + max(rules.settle, rules.alert_after - repeat)
+        needs_claims = server.kind not in ("group", "reserved")
+        settled = truth.onset + max(rules.settle, rules.alert_after - repeat)
         first_round = max(
-            dossier.overdue_by,
-            min(max(dossier.overdue_by, dossier.onset + MINUTE), settled)
-            + (repeat if self.acts or self.incident else 0),
-            dossier.onset + MINUTE,
-            self._spared_until(dossier) + repeat,
-            mended,
-        )
-        mailed = dossier.mailed >= dossier.onset
-        self._require(mailed or now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
-        braked = rules.dry_run or rules.guards == "all" or server.kind in ("reserved", "protected", "auto", "foreign")
-        if not braked:
-            last_round = max(first_round, self._paused_until + repeat) + ceil(ESCALATE_AFTER / repeat) * repeat
-            self._require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
+            truth.overdue_by,
+            min(max(truth.overdue_by, truth.onset + MINUTE), settled) + (repeat if self.acts or self.incident else 0),
+            truth.onset + MINUTE,
+            self.spared_until(truth) + repeat,
+            self._rescheduled + 2 * repeat,
+            self._mended(self.troubled if needs_claims else self._troubled_for_all),
+        ) + (2 * MINUTE if self._was_troubled(2 * repeat) else 0)
+        self.require(truth.mailed >= truth.onset or now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
+        if not (rules.dry_run or rules.guards == "all" or server.kind in ("reserved", *_NEVER_REMOVED)):
+            warned = 3 * repeat if len(self.truths) >= 5 else 0  # so many can have had a blackout
+            last_round = max(first_round, self.paused_until + repeat) + warned + ceil(ESCALATE_AFTER / repeat) * repeat
+            self.require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
 
-    # Reading the dossiers
+    # Reading the truth
 
-    def _is_watched(self, server):
+    def is_watched(self, server):
         return server.kind != "hybrid" and (server.kind != "cpu" or self.rules.scope == "all")
 
-    def _spared_until(self, dossier):
-        return max(dossier.spared_until, dossier.server.launched + self.rules.boot_grace)
+    def spared_until(self, truth):
+        return max(truth.spared_until, truth.server.launched + self.rules.boot_grace)
 
-    def _suspicions(self, dossier):
-        """The ceilings of the findings in `remove` that the server may have now."""
-        server = dossier.server
-        if server.node:
-            findings = {"down": dossier.down} if server.is_down else {"degraded": dossier.degraded}
-        else:
-            findings = {"down": dossier.down, "unjoined": dossier.unjoined}
-        return [ceiling for name, ceiling in findings.items() if name in self.rules.remove and ceiling.failed]
+    def suspicions(self, truth):
+        """The failed times of the findings in `remove` that the server may have now."""
+        server = truth.server
+        findings = (("down",) if server.is_down else READY_FINDINGS) if server.node else ("down", "unjoined")
+        return [truth.times[name] for name in findings if name in self.rules.remove and truth.times[name].failed]
 
-    def _may_be_overdue(self, dossier, now):
-        if not self._is_watched(dossier.server) or dossier.is_surely_held(now):
+    def may_be_overdue(self, truth, now):
+        if not self.is_watched(truth.server) or truth.is_surely_held(now, self.rules):
             return False
-        return any(ceiling.elapsed(now) >= self.rules.alert_after for ceiling in self._suspicions(dossier))
+        return any(time.elapsed(now) >= self.rules.alert_after for time in self.suspicions(truth))
 
-    def _may_be_due(self, dossier, now):
+    def may_be_due(self, truth, now):
         rules = self.rules
-        if self._may_be_overdue(dossier, now) or self._lost_its_node_to_removal(dossier):
+        if self.may_be_overdue(truth, now) or self._lost_its_node_to_removal(truth):
             return True
-        if dossier.down not in self._suspicions(dossier):
+        if truth.down not in self.suspicions(truth):
             return False
-        if dossier.tried_ready is not None and dossier.down.since <= dossier.tried_ready + 1:
-            return True  # it went down in the very second that its drain began
-        is_old = now - self.open_since >= 60 * MINUTE and dossier.first_rung >= self.open_since + 60 * MINUTE
-        return now - dossier.down.since >= max(rules.settle, rules.alert_after - rules.repeat_every if is_old else 0)
+        is_old = now - self.open_since >= 60 * MINUTE and (truth.first_step or now) >= self.open_since + 60 * MINUTE
+        return now - truth.down.since >= max(rules.settle, rules.alert_after - rules.repeat_every if is_old else 0)
 
-    def _lost_its_node_to_removal(self, dossier):
-        return not dossier.server.node and dossier.tried_ready is not None
+    def _lost_its_node_to_removal(self, truth):
+        is_wanted = any(finding in self.rules.remove for finding in truth.lost_node_while)
+        return not truth.server.node and truth.tried_ready is not None and is_wanted
 
-    def _may_keep_it_open(self, dossier, now):
-        server = dossier.server
-        if not server.is_running or now < server.launched + self.rules.boot_grace or now < (server.tag_until or 0):
+    def _is_tracked(self, truth):
+        """With no Node, an instance that EKS says is another cluster's is none of our business."""
+        return truth.is_surely_down and bool(truth.server.node or truth.server.kind != "copied")
+
+    def _may_keep_it_open(self, truth, now):
+        server = truth.server
+        if self.open_since is None or not server.is_running or now < server.launched + self.rules.boot_grace:
             return False
-        if not self._is_watched(server) or dossier.is_surely_held(now):
+        if not self.is_watched(server) or truth.is_surely_held(now, self.rules):
             return False
-        is_down = dossier.down in self._suspicions(dossier)
-        return is_down or self._may_be_overdue(dossier, now) or self._lost_its_node_to_removal(dossier)
+        return truth.down in self.suspicions(truth) or self.may_be_due(truth, now)
 
     def _was_troubled(self, within):
-        return self._clock() - self._troubled <= within
+        return self.clock() - self.troubled <= within
 
-    def _require(self, holds, promise):
+    def _tell(self, event, *details):
+        for check in self._checks:
+            getattr(check, event)(*details)
+
+    def require(self, holds, promise):
         if not holds:
-            raise Broken(f"minute {self._clock() / MINUTE:.2f}: {promise}")
+            raise Broken(f"minute {self.clock() / MINUTE:.2f}: {promise}")

@@ -3,11 +3,10 @@
 import json
 import logging
 import os
-import re
 import threading
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import StringIO
 from itertools import count
 from types import SimpleNamespace
@@ -28,16 +27,18 @@ from gpu_backstop.adapters.topic import Topic
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.removal.brakes import Pause, Reset
+from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.site import Site
 from gpu_backstop.resource_names import Metric, Variable
 from testing.hunt import services
-from testing.hunt.fleet import MINUTE, moment, written
-from testing.hunt.oracle import Rules
+from testing.hunt.fleet import EPOCH, MINUTE, moment, written
+from testing.hunt.rules import Rules
 from testing.hunt.states import Execution, TaskFailed
-from testing.hunt.world import World
+from testing.hunt.world import World, policy_of
 
 # `timeout` and `death` strike after the call has taken effect, the others before.
 FAULTS = ("error", "throttle", "timeout", "death", "hang")
+PARTS = ("nodeclaims", "records", "listings", "protection")
 CALLERS = ("round", "round", "round", "probe", "claim", "mailed", "state-machine")
 
 _ROUND_TIMEOUT = 300
@@ -63,6 +64,7 @@ class Mail:
     kind: str
     subject: str
     body: str
+    action_needed: bool
 
 
 @dataclass
@@ -102,7 +104,7 @@ def as_in_lambda():
 
 
 class Rig(World):
-    SERVICES = ("kubernetes", "ec2", "probe", "dynamodb", "sns", "s3", "stepfunctions")
+    SERVICES = ("kubernetes", "ec2", "probe", "dynamodb", "sns", "s3", "stepfunctions", *PARTS)
 
     def __init__(self, rules=None, kinds=("karpenter",)):
         super().__init__(rules or Rules(), kinds)
@@ -150,6 +152,12 @@ class Rig(World):
             self.backstop.ledger.reset_breaker(Reset(trip, "oncall", written(self.now)))
             self.oracle.breaker_was_reset()
 
+    def deploy(self, **changes):
+        """With other settings. Executions that are waiting go on waiting."""
+        self.oracle.settings_changed(rules := replace(self.oracle.rules, **changes))
+        self.policy = policy_of(rules)
+        self.backstop = replace(self.backstop, policy=self.policy)
+
     def sound_alarm(self, after=0):
         def deliver():
             self.start_execution(f"alarm-{len(self.executions)}")
@@ -188,10 +196,11 @@ class Rig(World):
             except (Died, *AWS_ERRORS):
                 assert invocation.troubled
         metrics = json.loads(log.getvalue() or "{}")
-        if invocation.troubled or Metric.HEARTBEAT not in metrics:
+        if invocation.troubled - {"nodeclaims"} or Metric.HEARTBEAT not in metrics:
             self.oracle.trouble()
         else:
             self.oracle.sighted()
+            self._ask_for_status()
         [longest] = metrics.get(Metric.LONGEST_FAILURE, [0])
         if not invocation.fate and longest >= self.oracle.rules.alert_after - 2 * MINUTE:
             self._breached = self.now
@@ -216,6 +225,13 @@ class Rig(World):
             raise TaskFailed("Runtime.ExitError" if invocation.fate else "ClientError")
         return answer
 
+    def _ask_for_status(self):
+        """Now and then, as it takes as long as the probe."""
+        if self.now % (3 * MINUTE) == 0:
+            for key, forecast in self.state().forecast(self.policy, moment(self.now)).items():
+                if isinstance(forecast, Due):
+                    self.oracle.promised(self.server(key), (forecast.earliest - EPOCH).total_seconds())
+
     # What a test looks at
 
     def state(self):
@@ -235,21 +251,19 @@ class Rig(World):
     # What the services call
 
     def start_execution(self, name):
-        self.executions[name] = Execution(name, self.invoke, self._publish, self.oracle.rules.repeat_every)
+        self.executions[name] = Execution(
+            name, moment(self.now), self.invoke, self._publish, self.oracle.rules.repeat_every
+        )
         self.spawn(self.executions[name].run())
 
     def act(self, act, server):
-        self.oracle.act(act, server, ec2_failed="ec2" in self._invocation.troubled)
+        self.oracle.act(act, server)
 
-    def deliver(self, kind, subject, body):
-        self.mails.append(Mail(self.now / MINUTE, kind, subject, body))
-        if kind in ("incident", "clear"):
-            incident = re.search(r"incident (\d{8}-\d{4}), mail", body)
-            named = [server for server in self.fleet.servers if server.id in body]
-            closing, all_clear = kind == "clear", "All clear" in subject
-            self.oracle.mail(incident and incident[1], closing=closing, all_clear=all_clear, named=named)
+    def deliver(self, kind, subject, body, action_needed):
+        self.mails.append(mail := Mail(self.now / MINUTE, kind, subject, body, action_needed))
+        self.oracle.mail(mail)
 
-    def call(self, service, operation, effect):
+    def call(self, service, operation, effect, part=None):
         invocation = self._invocation
         if invocation is None:
             return effect()
@@ -257,11 +271,13 @@ class Rig(World):
             raise Died
         fault = self.hook(Call(invocation.caller, service, operation, self.now))
         fault = fault or ("error" if service in self.outages else None)
+        troubled = part if fault is None and part in self.outages else service
+        fault = fault or ("error" if part in self.outages else None)
         with self._atomic:
             if fault is None:
                 return self._watching(effect)
-            invocation.troubled.add(service)
-            self.oracle.trouble()
+            invocation.troubled.add(troubled)
+            self.oracle.trouble(only_with_claims=troubled == "nodeclaims")
             if fault in ("timeout", "death"):
                 self._watching(effect)
         if fault in ("death", "hang"):
@@ -272,7 +288,8 @@ class Rig(World):
     def _watching(self, effect):
         """The product catches whatever a call raises, so a broken promise is kept to be raised again."""
         try:
-            return effect()
+            with self.our_doing():
+                return effect()
         except AssertionError as broken:
             self._broken = self._broken or broken
             raise

@@ -38,32 +38,39 @@ class Kube(_Service):
         kind, selector = path.rpartition("/")[2], query.get("fieldSelector")
 
         def listing():
-            return [self._raw(kind, s) for s in self._having(kind) if selector in (None, f"metadata.name={s.name}")]
+            found = [manifest for _, manifest in self._objects(kind)]
+            named = [one for one in found if selector in (None, f"metadata.name={one['metadata']['name']}")]
+            return list(map(msgspec.json.encode, named))
 
-        return self.rig.call(self.name, f"list {kind}", listing)
+        return self.rig.call(self.name, f"list {kind}", listing, "nodeclaims" if kind == "nodeclaims" else None)
 
     def request(self, method, path, *, body=None):
         kind, name = path.split("/")[-2:]
         return self.rig.call(self.name, f"{method.lower()} {kind}", lambda: self._serve(method, kind, name, body))
 
-    def _having(self, kind):
-        servers = self.rig.fleet.servers
-        return [s for s in servers if (kind == "nodes" and s.node) or (kind == "nodeclaims" and s.has_claim)]
+    def _objects(self, kind):
+        for server in self.rig.fleet.servers:
+            if kind == "nodeclaims" and server.has_claim:
+                yield server, server.as_claim()
+            elif kind == "nodes":
+                nodes = [server.as_node()] if server.node else []
+                nodes += [server.as_twin()] if server.twin else []
+                yield from ((server, node) for node in (reversed(nodes) if server.twin_serial % 2 else nodes))
 
-    def _raw(self, kind, server):
-        return msgspec.json.encode(server.as_node() if kind == "nodes" else server.as_claim())
+    def _find(self, kind, name):
+        return next((pair for pair in self._objects(kind) if pair[1]["metadata"]["name"] == name), (None, None))
 
     def _serve(self, method, kind, name, body):
-        server = next((server for server in self._having(kind) if server.name == name), None)
+        server, manifest = self._find(kind, name)
         if server is None:
             raise NotFound(ReadFailureCause.API_ERROR, "HTTP 404")
         if method != "GET":
-            stored = (server.as_node() if kind == "nodes" else server.as_claim())["metadata"]
-            read = body.get("preconditions") or body["metadata"]
+            stored, read = manifest["metadata"], body.get("preconditions") or body["metadata"]
             if (read["uid"], read["resourceVersion"]) != (stored["uid"], stored["resourceVersion"]):
                 raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
             self._write(method, kind, server, read.get("annotations"))
-        return self._raw(kind, server)
+            manifest = self._find(kind, name)[1]
+        return msgspec.json.encode(manifest)
 
     def _write(self, method, kind, server, annotations):
         rig = self.rig
@@ -100,7 +107,8 @@ class Table(_Service):
         return self.rig.call(self.name, f"get {_label(key)}", lambda: self.stored.get(key))
 
     def put(self, item):
-        self.rig.call(self.name, f"put {_label(_key(item))}", lambda: self._store(item))
+        part = "records" if item["pk"] == "node" else None
+        self.rig.call(self.name, f"put {_label(_key(item))}", lambda: self._store(item), part)
 
     def swap(self, item, revision):
         def swap():
@@ -112,7 +120,12 @@ class Table(_Service):
         return self.rig.call(self.name, f"swap {_label(_key(item))}", swap)
 
     def delete(self, key):
-        self.rig.call(self.name, f"delete {_label(key)}", lambda: self.stored.pop(key, None))
+        def delete():
+            if key[0] == "quarantine":
+                self.rig.oracle.quarantine_dropped(self.rig.server(key[1]))
+            self.stored.pop(key, None)
+
+        self.rig.call(self.name, f"delete {_label(key)}", delete)
 
     def write_many(self, puts=(), deletes=()):
         """One at a time, as a batch is not atomic."""
@@ -152,17 +165,22 @@ class Ec2(_Service):
         else:
             spans = filters["launch-time"]
             found = [s for s in self._known() if s.is_running and any(fnmatch(written(s.launched), at) for at in spans)]
-        if InstanceIds and not found:
+        if InstanceIds and len(found) < len(InstanceIds):
             raise refusal("InvalidInstanceID.NotFound")
+        found = found if InstanceIds else self._listed(found)
         return {"Reservations": [{"Instances": [server.as_instance() for server in found]}]}
 
     @_outside
     def describe_tags(self, **_):
-        return {"Tags": [{**tag, "ResourceId": s.id} for s in self._known() for tag in s.as_instance()["Tags"]]}
+        return {
+            "Tags": [
+                {**tag, "ResourceId": s.id} for s in self._listed(self._known()) for tag in s.as_instance()["Tags"]
+            ]
+        }
 
-    @_outside
     def describe_instance_attribute(self, **parameters):
-        return {"DisableApiTermination": {"Value": self.rig.server(parameters["InstanceId"]).kind == "protected"}}
+        answer = {"DisableApiTermination": {"Value": self.rig.server(parameters["InstanceId"]).kind == "protected"}}
+        return self.rig.call(self.name, "describe_instance_attribute", lambda: answer, "protection")
 
     @_outside
     def terminate_instances(self, **parameters):
@@ -179,6 +197,9 @@ class Ec2(_Service):
     @_outside
     def get_console_output(self, **_):
         return {"Output": "login:"}
+
+    def _listed(self, servers):
+        return [] if "listings" in self.rig.outages else servers
 
     def _known(self):
         forgotten = self.rig.now - _EC2_FORGETS_AFTER
@@ -206,8 +227,8 @@ class Sns(_Service):
     @_outside
     def publish(self, **parameters):
         assert len(parameters["Subject"]) < 100
-        kind = parameters["MessageAttributes"]["kind"]["StringValue"]
-        self.rig.deliver(kind, parameters["Subject"], parameters["Message"])
+        kind, action_needed = (parameters["MessageAttributes"][key]["StringValue"] for key in ("kind", "action_needed"))
+        self.rig.deliver(kind, parameters["Subject"], parameters["Message"], action_needed == "true")
 
 
 class Events(_Service):
@@ -227,7 +248,7 @@ class StepFunctions(_Service):
 
     @_outside
     def list_executions(self, **_):
-        return {"executions": self.rig.running()}
+        return {"executions": [{"startDate": execution.started} for execution in self.rig.running()[-1:]]}
 
     @_outside
     def start_execution(self, name, **_):

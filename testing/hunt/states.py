@@ -14,8 +14,8 @@ class TaskFailed(Exception):
 class Execution:
     """`invoke(payload)` and `publish(parameters)` are its two tasks. `run` yields the seconds it sleeps for."""
 
-    def __init__(self, arn, invoke, publish, one_round):
-        self.arn = arn
+    def __init__(self, arn, started, invoke, publish, one_round):
+        self.arn, self.started = arn, started
         self.status = "RUNNING"
         self.events = 2  # in its history: ExecutionStarted, and the one that ends it
         self._invoke, self._publish, self._one_round = invoke, publish, one_round

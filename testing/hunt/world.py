@@ -1,6 +1,7 @@
 """A fleet, a virtual clock and the oracle, with a place for a backstop."""
 
 import heapq
+from contextlib import contextmanager
 from itertools import count
 
 from gpu_backstop.core.policy import Policy
@@ -13,11 +14,33 @@ _DURATIONS = ("alert_after", "repeat_every", "settle", "boot_grace", "recovery",
 def policy_of(rules):
     return Policy(
         cluster="prod",
-        exclude=(EXCLUDED,),
+        exclude=(EXCLUDED,) if rules.exclude else (),
         breaker={name: getattr(rules, name) for name in ("guards", "min_nodes", "max_nodes")},
         **{name: getattr(rules, name) for name in ("remove", "scope", "dry_run", "quarantine")},
         **{name: f"{getattr(rules, name) // MINUTE}m" for name in _DURATIONS},
     )
+
+
+class Outages(set):
+    """What is down: a service, "probe", or a part of a service (one of the rig's `PARTS`)."""
+
+    def __init__(self, oracle):
+        super().__init__()
+        self._oracle = oracle
+
+    def add(self, what):
+        if what not in self:
+            super().add(what)
+            self._oracle.outage(what, began=True)
+
+    def discard(self, what):
+        if what in self:
+            super().discard(what)
+            self._oracle.outage(what, began=False)
+
+    def clear(self):
+        for what in sorted(self):
+            self.discard(what)
 
 
 class World:
@@ -25,17 +48,27 @@ class World:
 
     def __init__(self, rules, kinds):
         self.now = 0
+        self._is_our_doing = False
         self.policy = policy_of(rules)
         self.oracle = Oracle(rules, lambda: self.now)
         self.fleet = Fleet(lambda: self.now, self.changed)
-        self.outages = set()  # the services that are down, or "probe"
+        self.outages = Outages(self.oracle)
         self._agenda, self._order = [], count()
         for kind in kinds:
             self.fleet.add(kind)
         self.spawn(self._minutes())
 
     def changed(self, server):
-        self.oracle.changed(server)
+        self.oracle.changed(server, by_us=self._is_our_doing)
+
+    @contextmanager
+    def our_doing(self):
+        """Changes in here follow from what the backstop does, or from what has already happened."""
+        outer, self._is_our_doing = self._is_our_doing, True
+        try:
+            yield
+        finally:
+            self._is_our_doing = outer
 
     def server(self, instance_id):
         return self.fleet.servers[int(instance_id[2:], 16) - 1]
@@ -63,7 +96,8 @@ class World:
 
     def _minutes(self):
         while True:
-            self.fleet.tick()
+            with self.our_doing():
+                self.fleet.tick()
             if "probe" in self.outages:
                 self.oracle.trouble()
             else:

@@ -9,7 +9,7 @@ from botocore import xform_name
 from cfnlint.data import AdditionalSpecs
 from cfnlint.helpers import load_resource
 
-from gpu_backstop.core.fleet.ownership import member_tags, owner_tags
+from gpu_backstop.core.fleet.ownership import CLUSTER_NAME_TAGS, member_tags, owner_tags
 from gpu_backstop.core.rbac import Actor, rights
 from gpu_backstop_cdk import bundle
 from tests.infra.templates import (
@@ -97,12 +97,19 @@ def test_every_action_exists_and_is_scoped_as_far_as_aws_allows():
         assert takes_a_resource == (resource != "*") or action in for_lambda_itself, action
 
 
+NO_OTHER_CLUSTER = {"StringEqualsIfExists": {f"aws:ResourceTag/{key}": "prod" for key in CLUSTER_NAME_TAGS}}
+
+
 @pytest.mark.parametrize(
-    ("action", "tags"), [("ec2:TerminateInstances", owner_tags("prod")), ("ec2:GetConsoleOutput", member_tags("prod"))]
+    ("action", "tags", "besides"),
+    [
+        ("ec2:TerminateInstances", owner_tags("prod"), NO_OTHER_CLUSTER),
+        ("ec2:GetConsoleOutput", member_tags("prod"), {}),
+    ],
 )
-def test_instances_are_reached_only_by_the_tags_that_the_code_checks(action, tags):
+def test_instances_are_reached_only_by_the_tags_that_the_code_checks(action, tags, besides):
     conditions = [condition for _, granted, _, condition in statements(template()) if granted == action]
-    assert conditions == [{"StringEquals": {f"aws:ResourceTag/{key}": value}} for key, value in tags.items()]
+    assert conditions == [{"StringEquals": {f"aws:ResourceTag/{key}": value}, **besides} for key, value in tags.items()]
 
 
 def test_a_dry_run_holds_no_right_to_change_ec2_or_the_cluster():

@@ -63,7 +63,7 @@ _TRY, _DEPLOY, _WATCH, _AFTER = "Try it, with no AWS account", "Deploy", "Watch 
 _add(_TRY, explain.explain, "kubectl get nodes,nodeclaims -o json | gpu-backstop explain -")
 _add(_TRY, drill.drill, "gpu-backstop drill examples/scenarios/blocked-pool.yaml")
 _add(_DEPLOY, _reporting(doctor.doctor), "gpu-backstop doctor --cluster prod --region us-east-1")
-_add(_DEPLOY, rbac.rbac, "gpu-backstop rbac | kubectl apply -f -")
+_add(_DEPLOY, rbac.rbac, "gpu-backstop rbac > gitops/gpu-backstop.yaml")
 _add(_DEPLOY, _reporting(test_mail.fire_drill), "gpu-backstop test --cluster prod", name="test")
 _add(_WATCH, _reporting(status.status), "gpu-backstop status --cluster prod")
 _add(_WATCH, _reporting(pause.pause), "gpu-backstop pause --for 2h")

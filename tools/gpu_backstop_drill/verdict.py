@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 
+from gpu_backstop.resource_names import FIRE_DRILL_REASON
+from gpu_backstop_drill.clock import moment_of
 from gpu_backstop_drill.observations import NodeFate, crashes, fates, receipts
 from gpu_backstop_drill.scenario import Expectation, Fate
 from gpu_backstop_drill.world import World
 
+_ALARM_MAY_LEAD_BY = timedelta(minutes=2)
+
 
 def failures(world: World) -> list[str]:
     """One line for each thing that went wrong. Without `expect`, that is only a broken stack."""
-    found = [*world.faults, *_broken_functions(world)]
+    found = [*world.faults, *_broken_functions(world), *_early_alarm(world)]
     if expect := world.scenario.plot.expect:
         found += [
             f"minute {one['minute']}: the {one['function']} crashed: {one['error']}" for one in crashes(world)[:3]
@@ -25,6 +30,20 @@ def _broken_functions(world: World) -> Iterator[str]:
         crashed = [run.error for run in runs if run.crashed and run.error]
         if crashed and all(run.error for run in runs):
             yield f"the {function} function never ran to its end: {': '.join(crashed[0].values())}"
+
+
+def _early_alarm(world: World) -> Iterator[str]:
+    """It would go unseen otherwise: its execution ends silently, and the probe opens the incident in its place."""
+    plot, settings = world.scenario.plot, world.scenario.settings
+    first_failure = max(plot.deployed, min((event.at for event in plot.events), default=plot.minutes))
+    earliest = moment_of(first_failure) + settings.alert_after - _ALARM_MAY_LEAD_BY
+    for execution in world.executions:
+        if (
+            execution.started_by == "alarm"
+            and execution.started < earliest
+            and FIRE_DRILL_REASON not in execution.input
+        ):
+            yield f"minute {execution.minute}: the alarm went off before any node could be close to overdue"
 
 
 def _within(minute: int | None, span: str | None) -> bool:

@@ -14,6 +14,7 @@ from gpu_backstop.core.mail.watchdog import Check, fix_for
 from gpu_backstop.core.rbac import Actor, rights
 
 TERMINATE_CHECK = "EC2: terminate instances"
+_DEPLOY_AGAIN = "Deploy the stack again. If that does not help, a permissions boundary or an SCP denies it."
 
 
 def run_checks(backstop: Backstop) -> list[Check]:
@@ -46,6 +47,8 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     target = next(
         (i for i in found if i.state is InstanceState.RUNNING and not i.managed and is_owned(i.tags, cluster)), None
     )
+    if target:
+        yield _protection(backstop, target.id)
     if target and backstop.policy.removes_nodes:
         name = f"{TERMINATE_CHECK} (dry run on {target.id})"
         try:
@@ -53,10 +56,18 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
         except Protected:
             yield Check(name)  # it got past IAM to be told so
         except Ec2Error as error:
-            fix = "Deploy the stack again. If that does not help, a permissions boundary or an SCP denies it."
-            yield Check(name, str(error), fix)
+            yield Check(name, str(error), _DEPLOY_AGAIN)
         else:
             yield Check(name)
+
+
+def _protection(backstop: Backstop, instance_id: str) -> Check:
+    name = "EC2: read termination protection"
+    try:
+        backstop.instances.is_protected(instance_id)
+    except Ec2Error as error:
+        return Check(name, str(error), _DEPLOY_AGAIN)
+    return Check(name)
 
 
 def _subscriber(backstop: Backstop) -> Check:

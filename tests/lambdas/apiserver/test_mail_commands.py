@@ -122,7 +122,7 @@ def test_the_state_machine_and_the_alarms_print_only_commands_that_are_run_here(
 
 
 @pastes("pause", "resume", "receipts")
-def test_pause_stops_the_next_rung_resume_lets_it_go_and_the_receipts_come_down(deploy, paste):
+def test_pause_stops_the_next_step_resume_lets_it_go_and_the_receipts_come_down(deploy, paste):
     world = deploy()
     rename(world, "gpu-1", AWKWARD_NODE)
     world.fail(AWKWARD_NODE)

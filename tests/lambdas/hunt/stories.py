@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from testing.hunt.fleet import MINUTE
-from testing.hunt.oracle import Rules
 from testing.hunt.rig import Rig
+from testing.hunt.rules import Rules
 
 # The defaults with the first wait cut short: rounds at minutes 5, 20 and 35.
 BRISK = Rules(alert_after=5 * MINUTE)

@@ -9,11 +9,11 @@ from testing.hunt.fleet import MINUTE
 from testing.hunt.rig import FAULTS
 from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
 
-BOTH_LADDERS = [("delete-claim", "gpu-1"), ("terminate", "gpu-1"), ("terminate", "gpu-2")]
+BOTH_KINDS = [("delete-claim", "gpu-1"), ("terminate", "gpu-1"), ("terminate", "gpu-2")]
 
 
-def both_ladders():
-    """Karpenter is dead, so gpu-1 needs its second rung. Rounds are at minutes 5, 17 and 29."""
+def both_kinds():
+    """Karpenter is dead, so gpu-1 needs its second step. Rounds are at minutes 5, 17 and 29."""
     rig = outage("karpenter", "group", repeat_every=12 * MINUTE)
     rig.fleet.controllers_work = False
     return rig
@@ -39,7 +39,7 @@ def blaming(call):
 
 def overlook(rig, is_harmless):
     check = rig.oracle.act
-    rig.oracle.act = lambda act, server, **facts: is_harmless(act, server) or check(act, server, **facts)
+    rig.oracle.act = lambda act, server: is_harmless(act, server) or check(act, server)
 
 
 def run_to_the_end(rig, limit=70):
@@ -52,14 +52,14 @@ def removals(rig):
 
 
 def assert_one_whole_incident(rig, *, lost_a_round=False):
-    assert removals(rig) in (BOTH_LADDERS, BOTH_LADDERS[1:] if lost_a_round else None)
+    assert removals(rig) in (BOTH_KINDS, BOTH_KINDS[1:] if lost_a_round else None)
     assert len({found for mail in rig.mails for found in re.findall(r"incident (\S+), mail", mail.body)}) == 1
     assert "All clear" in rig.mails[-1].subject
     assert not rig.running()
 
 
 def test_the_undisturbed_story():
-    rig = both_ladders()
+    rig = both_kinds()
     run_to_the_end(rig)
     assert rig.deeds() == [
         (5, "delete-claim", "gpu-1"),
@@ -74,10 +74,10 @@ def test_the_undisturbed_story():
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_any_one_call_may_fail(fault):
-    calls = list(one_of_each(calls_of(both_ladders(), 29)))
+    calls = list(one_of_each(calls_of(both_kinds(), 29)))
     assert {call.caller for _, call in calls} == {"probe", "claim", "round", "state-machine", "mailed"}
     for index, call in calls:
-        rig = both_ladders()
+        rig = both_kinds()
         at_call(rig, index, lambda: fault)
         with blaming(call):
             run_to_the_end(rig)
@@ -125,10 +125,10 @@ def test_a_notice_may_be_doubled_but_is_never_lost_and_its_reminder_follows(faul
 @pytest.mark.parametrize("intruder", ["probe", "rival", "twin"])
 def test_anything_may_run_between_any_two_calls_up_to_the_first_mail(intruder):
     """A rival is a second execution. A twin is the holder's own round, retried while it still runs."""
-    for index, call in one_of_each(calls_of(both_ladders(), 5)):
+    for index, call in one_of_each(calls_of(both_kinds(), 5)):
         if intruder == "twin" and call.caller != "round":
             continue
-        rig = both_ladders()
+        rig = both_kinds()
         if intruder == "twin":  # EC2 takes no precondition, so both may ask it. The second request changes nothing.
             overlook(rig, lambda act, server: act == "terminate" and not server.is_running)
 
@@ -149,7 +149,7 @@ def test_anything_may_run_between_any_two_calls_up_to_the_first_mail(intruder):
 
 
 def test_alarm_events_may_come_early_twice_and_late():
-    rig = both_ladders()
+    rig = both_kinds()
     for seconds in [*range(0, 40 * MINUTE, 50), 5 * MINUTE, 5 * MINUTE, 29 * MINUTE]:
         rig.sound_alarm(seconds)
     rig.wait_until(41)

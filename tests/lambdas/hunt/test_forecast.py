@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.steps import Wait
 from testing.hunt.fleet import MINUTE, moment
-from testing.hunt.oracle import Rules
 from testing.hunt.rig import Rig
+from testing.hunt.rules import Rules
 
 RULES = Rules(alert_after=12 * MINUTE, repeat_every=4 * MINUTE, settle=2 * MINUTE, remove=("down", "degraded"))
 ASKED_AT = 16

@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from testing.hunt import histories
+from testing.hunt import histories, moves
 from testing.hunt.fleet import MINUTE
-from testing.hunt.oracle import Rules
 from testing.hunt.rig import CALLERS, FAULTS, Rig
+from testing.hunt.rules import Rules
 
 
 def one_from_each(tables):
@@ -35,16 +35,16 @@ class Hunt(RuleBasedStateMachine):
         self.rig = Rig(Rules(**chosen), kinds)
         self.rig.fleet.controllers_work = controllers_work
         self.rig.wait(20)
-        histories.strike(self.rig, failing)
+        moves.strike(self.rig, failing)
 
     @rule(fate=st.sampled_from(histories.FATES), index=servers, then=waits)
     def something_befalls_a_server(self, fate, index, then):
-        histories.befall(self.rig, fate, index)
+        moves.befall(self.rig, fate, index)
         self.rig.wait(then)
 
     @rule(index=servers, down=waits, up=waits, times=st.integers(1, 3))
     def a_server_flaps(self, index, down, up, times):
-        histories.flap(self.rig, index, down, up, times)
+        moves.flap(self.rig, index, down, up, times)
         self.rig.wait(down)
 
     @rule(fate=st.sampled_from(histories.SURPRISES), then=waits)
@@ -54,7 +54,7 @@ class Hunt(RuleBasedStateMachine):
 
     @rule(service=st.sampled_from(Rig.SERVICES), minutes=st.integers(1, 30), then=waits)
     def a_service_goes_down(self, service, minutes, then):
-        histories.suffer_outage(self.rig, service, minutes * MINUTE)
+        moves.suffer_outage(self.rig, service, minutes * MINUTE)
         self.rig.wait(then)
 
     @rule(caller=st.sampled_from(CALLERS), calls=st.integers(0, 30), fault=st.sampled_from(FAULTS), then=waits)
@@ -66,9 +66,7 @@ class Hunt(RuleBasedStateMachine):
     def someone_pauses_or_resumes(self, minutes):
         self.rig.pause(minutes * MINUTE)
 
-    @rule(
-        move=st.sampled_from([Rig.sound_alarm, Rig.abort_executions, Rig.reset_breaker, histories.toggle_controllers])
-    )
+    @rule(move=st.sampled_from([Rig.sound_alarm, Rig.abort_executions, Rig.reset_breaker, moves.toggle_controllers]))
     def someone_meddles(self, move):
         move(self.rig)
 

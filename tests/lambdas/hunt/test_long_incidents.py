@@ -12,7 +12,7 @@ from tests.lambdas.hunt.stories import outage, whenever
 HISTORY_LIMIT = 25_000
 
 
-def test_an_execution_hands_over_after_a_day_and_no_mark_is_missed():
+def test_an_execution_hands_over_after_a_day_and_no_round_is_missed():
     rig = outage("protected", repeat_every=60 * MINUTE)
     rig.wait_until(26 * 60 + 5)
     assert [execution.status for execution in rig.executions.values()] == ["SUCCEEDED", "RUNNING"]
@@ -55,8 +55,8 @@ def test_the_history_stays_within_its_limit_though_every_retry_is_used(attempts)
     assert 20 < events_per_step < HISTORY_LIMIT / (MAX_STEPS + 2)
 
 
-def test_a_large_round_mails_after_its_first_slice_and_finishes_before_the_next():
-    rig = outage(*["group"] * 60)
+def test_a_large_round_mails_after_its_first_batch_and_finishes_before_the_next():
+    rig = outage(*["group"] * 60, fate="fails")
 
     def take_three_seconds():
         rig.now += 3
@@ -130,7 +130,7 @@ def test_a_successor_has_its_own_two_minutes_to_read():
     assert rig.round_mails() == [(5, "incident"), (25, "clear")]
 
 
-def test_the_ladder_is_climbed_though_no_mail_can_be_sent():
+def test_removals_go_on_though_no_mail_can_be_sent():
     rig = outage("stubborn")
     rig.outages.add("sns")
     rig.wait_until(25)
@@ -141,7 +141,7 @@ def test_the_ladder_is_climbed_though_no_mail_can_be_sent():
     assert "All clear: 1 instance stopped" in rig.mails[-1].subject
 
 
-def test_a_successor_that_comes_after_the_next_mark_takes_the_next_rung():
+def test_a_successor_that_comes_after_the_next_round_takes_the_next_step():
     rig = outage("stubborn")
     rig.hook = lambda call: "error" if call.caller == "mailed" and call.at < 10 * MINUTE else None
     rig.wait_until(22)
@@ -167,3 +167,55 @@ def test_a_probe_that_keeps_crashing_after_its_look_still_opens_the_incident():
     whenever(rig, "delete quarantine", lambda: "error")
     rig.wait_until(10)
     assert rig.deeds()[-1] == (10, "delete-claim", "gpu-1")
+
+
+@pytest.mark.parametrize(("blind_until", "deleted_at"), [(6, 6), (7, 10), (30, 33)])
+def test_after_five_minutes_of_blindness_the_mail_is_prompt_and_the_removal_waits_three(blind_until, deleted_at):
+    rig = outage("karpenter")
+    rig.wait(2 * MINUTE - 1)
+    rig.outages.add("kubernetes")
+    rig.wait(blind_until * MINUTE - rig.now - 1)
+    rig.outages.clear()
+    rig.wait_until(blind_until + 4)
+    assert rig.round_mails()[0] == (blind_until, "incident")
+    assert rig.deeds() == [(deleted_at, "delete-claim", "gpu-1")]
+
+
+def test_a_round_counts_its_own_three_minutes_while_the_probe_is_dead():
+    rig = outage("stubborn")
+    rig.fleet.controllers_work = False
+    rig.wait_until(6)
+    rig.outages.add("probe")
+    rig.wait_until(24)
+    assert rig.deeds() == [(5, "delete-claim", "gpu-1"), (23, "terminate", "gpu-1")]
+
+
+def test_nodeclaims_that_cannot_be_listed_stop_only_karpenters_nodes_and_are_told_of():
+    rig = outage("karpenter", "group")
+    rig.outages.add("nodeclaims")
+    rig.wait_until(12)
+    assert rig.deeds() == [(6, "terminate", "gpu-2")]
+    assert [(mail.kind, mail.action_needed) for mail in rig.mails] == [("incident", True), ("watchdog", True)]
+    assert "gpu-1: NodeClaims cannot be listed" in rig.mails[0].body
+    rig.outages.clear()
+    rig.wait_until(20)
+    assert "can read NodeClaims again" in rig.mails[2].subject
+    assert (20, "delete-claim", "gpu-1") in rig.deeds()
+
+
+def test_a_shortened_interval_takes_effect_at_once_and_the_sleeping_execution_is_in_nobodys_way():
+    rig = outage("protected", repeat_every=240 * MINUTE)
+    rig.wait_until(12)
+    rig.deploy(repeat_every=5 * MINUTE)
+    rig.wait_until(21)
+    rig.running()[-1].status = "ABORTED"
+    rig.wait_until(26)
+    assert rig.round_mails() == [(minute, "incident") for minute in (5, 15, 20, 25)]
+
+
+def test_a_probe_that_cannot_store_its_state_stops_mailing():
+    rig = outage("karpenter", fate="degrades")
+    rig.wait_until(4)
+    rig.table.swap = lambda item, revision, swap=rig.table.swap: "lease_until" in item and swap(item, revision)
+    rig.wait_until(30)
+    assert len(rig.mails) == 2

@@ -23,7 +23,7 @@ def test_a_pause_holds_from_the_very_next_node():
 
 
 def test_real_threads_remove_each_node_once():
-    rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12)
+    rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12, fate="fails")
     rig.backstop = replace(rig.backstop, threads=ThreadPoolExecutor)
     rig.wait_until(5)
     nodes = [node for _, _, node in rig.deeds()]
@@ -75,7 +75,7 @@ def test_a_ready_node_that_loses_its_node_to_the_drain_is_still_terminated():
     ("kind", "operation", "act"),
     [("group", "patch nodes", "cordon"), ("karpenter", "patch nodeclaims", "delete-claim")],
 )
-def test_a_ready_node_whose_first_rung_failed_still_gets_its_drain(kind, operation, act):
+def test_a_ready_node_whose_first_step_failed_still_gets_its_drain(kind, operation, act):
     rig = outage(kind, fate="degrades", remove=DEGRADED_TOO, repeat_every=25 * MINUTE)
     whenever(rig, operation, lambda: "error" if rig.now < 10 * MINUTE else None)
     rig.wait_until(30)
@@ -129,5 +129,5 @@ def test_an_instance_that_is_gone_is_not_called_untagged():
     assert "gone on a fresh read" in rig.mails[-1].body
 
 
-def _failing_as_in_a_disrupted_zone(ids):
+def _failing_as_in_a_disrupted_zone(ids, known):
     raise Ec2Error("only a lookup by InstanceIds works")

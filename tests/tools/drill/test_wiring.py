@@ -67,6 +67,11 @@ def test_the_template_as_synthesized_passes():
     assert failures() == ""
 
 
+def test_an_alarm_threshold_in_seconds_that_was_meant_in_minutes_is_noticed():
+    wrong = setting("AWS::CloudWatch::Alarm", "NodeOverdue", Threshold=43)
+    assert "the alarm went off before any node could be close to overdue" in failures(wrong, {}, expect=None)
+
+
 def test_a_wrong_wait_mails_at_the_wrong_time():
     wrong = replacing(r"\"SecondsPath\": \"$.wait_seconds\"", r"\"Seconds\":180")
     assert "expected incident 5, clear 7; got incident 7" in failures(wrong)

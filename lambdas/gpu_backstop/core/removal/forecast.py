@@ -48,16 +48,19 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
             forecasts[key] = Wait(blocked_by)
         else:
             pending[key] = record
-    unfinished = {key: record for key, record in involved.items() if not isinstance(forecasts.get(key), Removal)}
-    quick = _play(replace(plan, records=unfinished), brakes, pending, removals_work=not plan.policy.dry_run)
-    slow = _play(replace(plan, records=involved), brakes, pending, removals_work=False)
+    plan = replace(plan, records=involved)
+    quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
+    slow = _play(plan, brakes, pending, removals_work=False)
     return forecasts | {key: Due(*sorted((quick[key], slow[key]))) for key in pending}
 
 
 def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool) -> dict[str, datetime]:
     """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
-    records, pending, times = dict(plan.records), dict(pending), {}
+    records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
+    for record in plan.due if removals_work else ():
+        if (removal := continuing(plan.removals.get(record.key), record)) and removal.done:
+            del records[record.key]
     for _ in range(_MOST_ROUNDS):
         if not pending:
             break
@@ -65,7 +68,8 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
             opening = min(max(overdue_at(record, policy, now) or now, now) for record in records.values())
             incident = Incident(opened_at=opening, due_at=opening)
         now = max(incident.due_at or now, now)
-        plan = replace(plan, incident=incident, records=dict(records), at=now)
+        blackouts = tuple(blackout for blackout in plan.blackouts if blackout.silent > everyone - len(records))
+        plan = replace(plan, incident=incident, records=dict(records), blackouts=blackouts, at=now)
         for record in plan.due:
             is_blocked = _blocking(record, plan, brakes, now) or plan.delay(record, now) is BlockedBy.BLACKOUT
             if record.key in pending and not is_blocked:

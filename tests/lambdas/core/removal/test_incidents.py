@@ -37,7 +37,7 @@ def test_the_first_claim_wins():
 
 
 @pytest.mark.parametrize("phase", Phase)
-def test_a_successor_keeps_the_marks_and_runs_again_a_round_whose_mail_is_in_doubt(phase):
+def test_a_successor_keeps_the_rounds_and_runs_again_a_round_whose_mail_is_in_doubt(phase):
     lost = incidents.release(changed(waiting(60), phase=phase, steps=9))
     resumed = Phase.BACKLOG if phase is Phase.BACKLOG else Phase.WAITING
     assert incidents.claim(lost, "b", None, policy(), at(55)) == changed(
@@ -61,7 +61,7 @@ def test_an_incident_opens_once():
 
 
 @pytest.mark.parametrize(("now", "mark"), [(44.99, 60), (45, 60), (47.5, 60), (60, 75), (100, 105)])
-def test_rounds_do_not_drift_and_missed_marks_are_not_made_up(now, mark):
+def test_rounds_do_not_drift_and_missed_rounds_are_not_made_up(now, mark):
     after = incidents.mailed(incidents.await_mail(OPEN, (), closing=False), RULES, at(now))
     assert after == waiting(mark)
     assert incidents.mailed(after, RULES, at(now)) == after

@@ -1,0 +1,258 @@
+"""The promises that need a memory of their own. The oracle tells each check of all that happens."""
+
+import re
+from datetime import timedelta
+from math import inf
+
+from testing.hunt.fleet import EPOCH, MINUTE, moment
+from testing.hunt.truth import READY_FINDINGS, SAMPLING
+
+_REMOVAL_TIME = re.compile(r"(?:Will|Would) be removed (?:at|between) (?:(\d{4}-\d\d-\d\d) )?(\d\d):(\d\d)")
+
+
+class Check:
+    def __init__(self, oracle):
+        self.oracle = oracle
+
+    def _ignore(self, *_):
+        pass
+
+    # `disturbed`: trouble, a pause, a reset or other settings. `step`: one is about to be taken.
+    changed = sighted = disturbed = outage = promised = step = acted = mail = audit = awaits_something = _ignore
+
+    @property
+    def now(self):
+        return self.oracle.clock()
+
+    @property
+    def rules(self):
+        return self.oracle.rules
+
+
+def removal_times(mail, servers):
+    """What a mail says of each server that it lists: when it goes, at the earliest."""
+    now, listed = moment(mail.minute * MINUTE), []
+    for line in mail.body.splitlines():
+        if found := _REMOVAL_TIME.search(line):
+            day = now.fromisoformat(f"{found[1]}T00:00Z") if found[1] else now.replace(hour=0, minute=0, second=0)
+            at = (day + timedelta(hours=int(found[2]), minutes=int(found[3])) - EPOCH).total_seconds()
+            names = line.partition(":")[0].replace(",", " ").split()
+            alone = (s for s in servers if s.name in names and sum(other.name == s.name for other in servers) == 1)
+            yield from ((server, at) for server in (*listed, *alone))
+        listed = [*listed, *(server for server in servers if server.id in line)] if line.startswith("  ") else []
+
+
+class AfterBlindness(Check):
+    """Nothing is removed for 3 minutes after the cluster could not be read for over 5."""
+
+    _began = _not_before = -inf
+
+    def outage(self, what, began):
+        if what == "kubernetes" and began:
+            self._began = self.now
+        elif what == "kubernetes" and self.now - self._began > 5 * MINUTE:
+            self._not_before = self.now + 3 * MINUTE
+
+    def step(self, server, require):
+        require(self.now >= self._not_before, "its kubelet had no time to reconnect")
+
+
+class Blackouts(Check):
+    """Mails during one ask for action, and its nodes go only `repeat_every` after a mail has said when they would."""
+
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._is_dark, self._told = False, -inf
+        self._went_with_it, self._warned = set(), {}
+
+    def _find(self):
+        nodes = [server for server in self.oracle.truths if server.node and server.is_running]
+        silent = [server for server in nodes if server.is_silent]
+        if len(silent) < 5 or len(silent) < 0.8 * len(nodes) or any(server.twin for server in self.oracle.truths):
+            return False
+        latest, truths = self._latest_silence(), self.oracle.truths
+        watched = filter(self.oracle.is_watched, silent)
+        self._went_with_it |= {server for server in watched if truths[server].down.since >= latest - 5 * MINUTE}
+        return True
+
+    def _latest_silence(self):
+        return max(server.ready_since for server in self.oracle.truths if server.is_silent)
+
+    def sighted(self):
+        was_dark, is_plain = self._is_dark, self._find()
+        self._is_dark |= is_plain
+        if is_plain and (began := self._latest_silence()) <= self.now - 10 * MINUTE:
+            self.oracle.require(self._told > -inf, f"nobody was told of the blackout of minute {began / MINUTE:.2f}")
+        self.oracle.tally["blackouts"] += self._is_dark and not was_dark
+
+    def changed(self, server, by_us):
+        answers = server.twin or (server.node and server.is_running and not server.is_silent)
+        if answers or not any(other.is_silent for other in self.oracle.truths):
+            self._is_dark = False
+        if not server.is_silent and (server.node or server.twin or self.now - self.oracle.last_sight > MINUTE):
+            self._went_with_it.discard(server)
+
+    def disturbed(self):
+        self._went_with_it = {server for server in self._went_with_it if server.node and self.oracle.is_watched(server)}
+
+    def mail(self, mail):
+        self._told = self.now if "Blackout" in mail.body else self._told
+        if self._is_dark:
+            self.oracle.require(mail.action_needed, f"a mail in a blackout asks for nothing: {mail.subject}")
+        if "put-item" in mail.body or self.rules.dry_run:
+            for server, _ in removal_times(mail, self.oracle.truths):
+                self._warned.setdefault((server, self.oracle.truths[server].down.since), self.now)
+
+    def step(self, server, require):
+        if not self.oracle.acts or self.oracle.acts[-1][0] < self.oracle.step_began:
+            self._find()  # before this round changed anything
+        if server in self._went_with_it:
+            warned = self._warned.get((server, self.oracle.truths[server].down.since), inf)
+            require(
+                self.now >= warned + self.rules.repeat_every, "it went silent with a blackout, and was not warned of"
+            )
+
+
+class NotBeforeItsTime(Check):
+    """No node is removed earlier than the latest mail or `status` said, unless something has changed since."""
+
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._times, self._changed = {}, -inf
+
+    def disturbed(self):
+        self._times, self._changed = {}, self.now
+
+    def outage(self, what, began):
+        self.disturbed()
+
+    def changed(self, server, by_us):
+        if not by_us:
+            self.disturbed()
+
+    def promised(self, server, at):
+        if self._changed < self.now:
+            self._times[server] = at
+
+    def mail(self, mail):
+        for server, at in removal_times(mail, self.oracle.truths):
+            if self._changed < min(self.oracle.step_began, self.now) or mail.kind == "notice":
+                self.promised(server, at)
+
+    def step(self, server, require):
+        if (at := self._times.pop(server, None)) is not None:
+            self.oracle.tally["times kept"] += 1
+            require(self.now >= at, f"it was not to go before minute {at / MINUTE:.2f}")
+
+
+class DrainsEnd(Check):
+    """A cordoned node that only flaps is terminated by the first round that finds it failed after its drain."""
+
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._cordoned, self._well_since = {}, {}
+
+    def disturbed(self):
+        self._cordoned.clear()
+
+    def acted(self, act, server):
+        if act == "cordon" and self.oracle.troubled < self.oracle.step_began:
+            self._cordoned[server] = self.now, self._finding(server)
+
+    def _finding(self, server):
+        times = self.oracle.truths[server].times
+        return next((finding for finding in READY_FINDINGS if times[finding].failed), None)
+
+    def changed(self, server, by_us):
+        if server not in self._cordoned:
+            return
+        finding, truth = self._finding(server), self.oracle.truths[server]
+        well_for = self.now - self._well_since.pop(server, self.now)
+        if finding is None:
+            self._well_since[server] = self.now - well_for
+        is_plain = (
+            server.node and not (server.is_down or server.twin) and truth.spared_until <= self._cordoned[server][0]
+        )
+        if not is_plain or finding not in (None, self._cordoned[server][1]) or well_for >= self.rules.recovery - MINUTE:
+            del self._cordoned[server]
+            self._well_since.pop(server, None)
+
+    def mail(self, mail):
+        for server, (at, finding) in self._cordoned.items() if mail.kind == "incident" else ():
+            if self.now > at and self.now >= at + self.rules.drain_grace and self._finding(server) == finding:
+                self.oracle.require(not server.is_running, f"the removal of {server.name} began again")
+
+
+class BlipsEnd(Check):
+    """A node that fails briefly at every round does not keep an incident open."""
+
+    _idle_rounds = 0
+
+    def disturbed(self):
+        self._idle_rounds = 0
+
+    def acted(self, act, server):
+        self._idle_rounds = -1
+
+    def mail(self, mail):
+        oracle = self.oracle
+        if mail.kind not in ("incident", "clear"):
+            return
+        failed = [truth for truth in oracle.truths.values() if truth.server.is_running and oracle.suspicions(truth)]
+        is_idle = oracle.open_since is not None and not any(oracle.may_be_due(truth, self.now) for truth in failed)
+        is_brief = all(truth.down.failed and self.now - truth.down.since < self.rules.repeat_every for truth in failed)
+        self._idle_rounds = self._idle_rounds + 1 if is_idle and is_brief else 0
+        # Each node is waited for once.
+        oracle.require(self._idle_rounds <= len(oracle.truths) + 1, "brief failures keep the incident open")
+
+
+class NoticesAreNotRepeated(Check):
+    _last, _in_a_row = -inf, 0
+
+    def mail(self, mail):
+        if mail.kind == "notice":
+            self._last, self._in_a_row = self.now, self._in_a_row + 1 if self.now - self._last <= MINUTE else 1
+            self.oracle.require(self._in_a_row < 5, "a notice is sent every minute")
+
+
+class NoInstanceIsForgotten(Check):
+    """A GPU instance that runs without a Node is named in a mail."""
+
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._since, self._listed_since = {}, 0
+
+    def changed(self, server, by_us):
+        if server.node or server.twin or not server.is_running or server.kind in ("cpu", "hybrid", "foreign", "copied"):
+            self._since.pop(server, None)
+        elif server.joined < self.now and not self.oracle.truths[server].last_seen_down:
+            self._since.setdefault(server, self.now)
+
+    def outage(self, what, began):
+        if what == "listings":
+            self._listed_since = inf if began else self.now
+
+    def mail(self, mail):
+        self._since = {server: inf if server.id in mail.body else since for server, since in self._since.items()}
+
+    def audit(self):
+        for server, since in self._since.items():
+            found = max(
+                since, self._listed_since, self.oracle.troubled, self.oracle.spared_until(self.oracle.truths[server])
+            )
+            due = found + SAMPLING + self.rules.alert_after + 2 * self.rules.repeat_every + 3 * MINUTE
+            self.oracle.require(self.now <= due, f"no mail has named {server.name}, which has no Node")
+
+    def awaits_something(self):
+        return any(since < inf for since in self._since.values())
+
+
+CHECKS = (
+    AfterBlindness,
+    Blackouts,
+    NotBeforeItsTime,
+    DrainsEnd,
+    BlipsEnd,
+    NoticesAreNotRepeated,
+    NoInstanceIsForgotten,
+)

@@ -1,0 +1,185 @@
+"""Bugs that the product has had, or could have. The hunt must find each: `python -m benchmarks.soak --planted-bugs`.
+
+Each is a list of `(owner, attribute, replacement)`.
+"""
+
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from unittest import mock
+
+from gpu_backstop import brake_check, scan
+from gpu_backstop.adapters.ec2 import Ec2Error, Instances
+from gpu_backstop.adapters.kube_http import ClusterError
+from gpu_backstop.core import ledger_state
+from gpu_backstop.core.alerts import notices
+from gpu_backstop.core.fleet import ownership
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine
+from gpu_backstop.core.health import blackouts, holds, observation, snapshot
+from gpu_backstop.core.health.clocks import Clock, ScanTimes
+from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.removal import escalation, incidents
+from gpu_backstop.core.removal.brakes import Brakes
+from gpu_backstop.core.removal.eligibility import overdue_at
+from gpu_backstop.core.removal.forecast import Due
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.probe.run import Probe
+from gpu_backstop.round import remover, run
+from testing.hunt.histories import play
+from testing.hunt.rules import Broken
+
+
+def _always(value):
+    return lambda *_, **__: value
+
+
+def _wrapped(owner, name, around):
+    """`around` gets the real function, and then its arguments."""
+    real = getattr(owner, name)
+    return owner, name, lambda *arguments, **keywords: around(real, *arguments, **keywords)
+
+
+def _stale_read(backstop, scanned, record):
+    return scan.FreshRead(scanned.snapshot.machines[record.key], record)
+
+
+def _only_skipping_the_gap(clock, times, recovery):
+    return replace(clock, since=times.now, failing=False, banked=clock.elapsed(times.previous))
+
+
+def _assuming_the_best(real, instances, instance_id):
+    with suppress(Ec2Error):
+        return real(instances, instance_id)
+    return Instance(instance_id, InstanceState.RUNNING, tags=ownership.owner_tags("prod"))
+
+
+def _assuming_no_protection(real, instances, instance_id):
+    with suppress(Ec2Error):
+        return real(instances, instance_id)
+    return False
+
+
+def _trusting_the_listing(instances, ids, known=()):
+    found = {one.id: one for one in instances._describe({"instance-id": sorted(ids)})} if ids else {}
+    return [found.get(key) or Instance(key, InstanceState.GONE) for key in sorted(ids)]
+
+
+def _any_listing_counts(real, backstop, state, listing, now):
+    return real(backstop, state, listing, now)[0], listing.counts.fingerprint
+
+
+def _raising_for_claims(real, *arguments):
+    claims, failure = real(*arguments)
+    if failure:
+        raise ClusterError(failure.cause, failure.detail)
+    return claims, None
+
+
+def _without_other_nodes(keep):
+    def observe(real, machine, *rest):
+        return real(replace(machine, other_nodes=tuple(filter(keep, machine.other_nodes))), *rest)
+
+    return [_wrapped(snapshot, "observe", observe), _wrapped(scan, "observe", observe)]
+
+
+def _any_unjoined_continues(real, removal, record):
+    return real(removal, record) or (record.finding is Finding.UNJOINED and not removal.was_down)
+
+
+def _forgetting_the_notice(real, probe, *arguments):
+    before = probe._state
+    try:
+        real(probe, *arguments)
+    except Exception:
+        probe._state = before
+        raise
+
+
+def _each_at_its_own_deadline(plan, brakes):
+    deadlines = {key: overdue_at(record, plan.policy, plan.at) for key, record in plan.records.items()}
+    return {key: Due(max(at, plan.at), max(at, plan.at)) for key, at in deadlines.items() if at}
+
+
+BUGS = {
+    "holds are ignored": [(observation, "holds_of", _always(()))],
+    "the pause is ignored": [(Brakes, "is_paused", _always(False))],
+    "the cluster's tag is not checked": [(ownership, "_carries_any", _always(True))],
+    "the breaker guards nothing": [(brake_check, "is_guarded", _always(False))],
+    "there is no fresh read": [(remover, "reread", _stale_read)],
+    "the second step comes early": [(escalation, "ESCALATE_AFTER", timedelta(minutes=2))],
+    "the second step never comes": [(escalation, "ESCALATE_AFTER", timedelta(days=1))],
+    "the incident never closes": [(Plan, "is_over", False)],
+    "the incident closes at once": [(Plan, "is_over", True)],
+    "rounds drift": [(Incident, "next_round_at", lambda _, policy, now: now + policy.repeat_every * 1.2)],
+    "a reboot is not waited for": [(observation, "_rebooting_since", _always(None))],
+    "a suspect is taken for degraded": [
+        _wrapped(
+            observation,
+            "faults_of",
+            lambda real, *node: (
+                replace(f, finding=Finding.DEGRADED) if f.finding == "suspect" else f for f in real(*node)
+            ),
+        )
+    ],
+    # After blindness
+    "nodes go in the first minute of sight": [(ledger_state, "RECONNECT_GRACE", timedelta())],
+    "unseen time always counts": [(observation, "_is_unchanged", _always(True))],
+    "a long gap keeps the earlier time": [(observation, "after_gap", _only_skipping_the_gap)],
+    "a slow clock is believed": [
+        (ScanTimes, "between", lambda times, at: at and max(min(at, times.now), times.previous))
+    ],
+    "a fast clock is believed": [(ScanTimes, "between", lambda times, at: at if at and at >= times.previous else None)],
+    # In a blackout
+    "its nodes go without a warning": [(ledger_state, "mark_silent", lambda records, *_: records)],
+    "it is not told when it is ten minutes old": [(notices, "_is_lasting", _always(False))],
+    "its mails ask for nothing": [_wrapped(run, "round_mail", lambda real, *a: replace(real(*a), action_needed=False))],
+    "our removals end it": [
+        (ledger_state, "find_blackouts", lambda seen, _, now: blackouts.find_blackouts(seen, (), now))
+    ],
+    # What cannot be read
+    "an unreadable instance has no hold": [
+        _wrapped(Instances, "look_up_one", _assuming_the_best),
+        _wrapped(Instances, "is_protected", _assuming_no_protection),
+    ],
+    "an unreadable instance has no protection": [_wrapped(Instances, "is_protected", _assuming_no_protection)],
+    "an instance that a listing lacks is gone": [(Instances, "look_up", _trusting_the_listing)],
+    "an empty listing shows that none is unjoined": [_wrapped(scan, "_find_unjoined", _any_listing_counts)],
+    "a Node with no providerID is nobody's": _without_other_nodes(lambda node: node.instance_id),
+    "a copy of our tag outweighs EKS's": [(ownership, "other_cluster", _always(None))],
+    "a hold on a second Node is ignored": [(Machine, "nodes", property(lambda one: (one.node,) if one.node else ()))],
+    "unlisted NodeClaims stop every node": [_wrapped(scan, "_list_claims", _raising_for_claims)],
+    # Old state
+    "a removal outlasts a recovery": [_wrapped(Removal, "continues", _any_unjoined_continues)],
+    "a flap starts a removal again": [(Clock, "first_failed", property(lambda clock: clock.since))],
+    "a Ready node's hold goes with its Node": [(holds, "is_worth_remembering", _always(False))],
+    "a vanished Node escapes a new exclude": [
+        (observation, "_labels", _always(None)),
+        (observation, "_judged_by", lambda _, policy: policy.exclude),
+    ],
+    "a vanished Node escapes a new scope": [(observation, "is_accelerated_type", _always(True))],
+    "a shorter repeat_every waits for the longer": [(incidents, "sleeps_too_long", _always(False))],
+    "a failed write repeats the notice": [_wrapped(Probe, "_give_notice", _forgetting_the_notice)],
+    "blips keep the incident open": [(Plan, "_is_worth_waiting_for", _always(True))],
+    "the forecast forgets who goes along": [(ledger_state, "forecast", _each_at_its_own_deadline)],
+}
+
+
+@contextmanager
+def planted(name):
+    with ExitStack() as patches:
+        for owner, attribute, replacement in BUGS[name]:
+            patches.enter_context(mock.patch.object(owner, attribute, replacement))
+        yield
+
+
+def find(name, seeds):
+    """The first of these histories that breaks a promise while the bug is in, and how; None if none does."""
+    with planted(name):
+        for seed in seeds:
+            try:
+                play(seed)
+            except Broken as broken:
+                return seed, str(broken)
+    return None

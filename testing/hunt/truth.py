@@ -1,0 +1,151 @@
+"""What has really happened to one server, and what the backstop has done to it."""
+
+from math import inf
+
+from testing.hunt.fleet import MINUTE
+
+# A probe comes each minute, and may be this late before it counts as missed. So long a recovery can go unseen.
+SAMPLING = 110
+READY_FINDINGS = ("degraded", "no-gpu")
+
+
+class FailedTime:
+    """How long a server has really had one finding, rounded up by what sampling can add at each recovery."""
+
+    def __init__(self, recovery):
+        self.failed = False
+        self.since = None  # of the present spell, ignoring recoveries that are too short to be seen
+        self._recovery = recovery
+        self._banked, self._changed = 0, -inf
+        self._recoveries = []
+
+    def turn(self, failed, now):
+        if failed == self.failed:
+            return
+        if failed:
+            well_for = now - self._changed
+            self._banked = 0 if self.has_cleared(now) else self._banked + min(well_for, SAMPLING)
+            self.since = self.since if well_for <= SAMPLING else now
+        else:
+            self._banked = self.elapsed(now)
+            self._recoveries.append(now)
+        self.failed, self._changed = failed, now
+
+    def elapsed(self, now):
+        return self._banked + now - self._changed
+
+    def spells_since(self, time):
+        return sum(recovery >= time for recovery in self._recoveries) + self.failed
+
+    def may_seem_failed(self, now):
+        return self.failed or now - self._changed <= SAMPLING
+
+    def has_cleared(self, now):
+        return not self.failed and now - self._changed >= self._recovery + SAMPLING
+
+
+class Truth:
+    def __init__(self, server, rules):
+        self.server = server
+        self.times = {finding: FailedTime(rules.recovery) for finding in ("down", *READY_FINDINGS, "unjoined")}
+        self.last_seen_down = False  # a vanished Node is judged by how it was last seen
+        self.onset = None  # of the present `down` spell
+        self.seen_down = -inf
+        self.floor = 0  # the least that the `down` clock shows
+        self.overdue_by = inf
+        self.spared_until = 0  # at the latest
+        self.quarantined = False
+        self.tried = self.tried_ready = self.first_step = self.removed = None
+        self.lost_node_while = ()  # the findings that it had as its Node went
+        self.has_receipt = self.counted = False
+        self.mailed = -inf
+        self._node = server.node
+        # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
+        self._least_hold = self._most_hold = self._kept_hold = self._outlived_hold = 0
+        self._labelled = self._was_labelled = False
+
+    @property
+    def down(self):
+        return self.times["down"]
+
+    def changed(self, now):
+        server = self.server
+        if self._node and not server.node:
+            self.lost_node_while = [finding for finding in READY_FINDINGS if self.times[finding].may_seem_failed(now)]
+            self._kept_hold = max(self._kept_hold, self._least_hold)
+        self._node = server.node
+        if all(self.times[finding].has_cleared(now) for finding in READY_FINDINGS) and server.node:
+            self.tried_ready = None
+        if all(time.has_cleared(now) for time in self.times.values()) and server.claim_deleted is None:
+            self.first_step = None
+        self._turn_times(now)
+        self._turn_holds()
+        if not server.is_running:
+            self.onset, self.floor, self.overdue_by, self.seen_down = None, 0, inf, -inf
+        elif server.is_down:
+            self.onset = now if self.onset is None else self.onset
+        elif server.node or server.twin or not self.is_surely_down:
+            self.onset = None
+        rebooted = 0 if server.rebooting_since is None else server.rebooting_since + 30 * MINUTE
+        self.spared_until = max(min(self.spared_until, now), self._outlived_hold, self._hold, server.tag_until or 0)
+        self.spared_until = max(self.spared_until, rebooted, inf if self._was_labelled else 0)
+
+    def _turn_times(self, now):
+        server = self.server
+        self.last_seen_down |= server.is_down
+        is_alone = not server.twin_works
+        self.down.turn(server.is_down if server.node else self.last_seen_down and is_alone, now)
+        self.times["degraded"].turn(self.quarantined or (server.degraded_since is not None and is_alone), now)
+        self.times["no-gpu"].turn(not server.offers_gpus and is_alone, now)
+        self.times["unjoined"].turn(not server.node and is_alone, now)
+
+    def _turn_holds(self):
+        server = self.server
+        if server.node:
+            self._least_hold, self._most_hold = min(self._least_hold, self._hold), max(self._most_hold, self._hold)
+            self._labelled &= server.excluded
+            self._was_labelled = server.excluded or (self._was_labelled and self._most_hold == inf)
+            self._most_hold = inf if server.excluded else self._most_hold
+        if server.twin == "held":
+            self._outlived_hold = inf
+        if not server.node:
+            self._outlived_hold = max(self._outlived_hold, self._most_hold)
+        if server.twin_works or (server.node and (server.ready == "True" or server.held_until is not None)):
+            self._kept_hold = 0  # it may have recovered, or has an annotation of its own
+
+    def sighted(self, now, previous, rules):
+        server = self.server
+        if server.node or server.twin:
+            self.last_seen_down = server.is_down
+            self._least_hold = self._most_hold = self._hold
+            self._labelled = self._was_labelled = server.excluded and not server.twin
+            self.changed(now)
+        if now - self.seen_down >= rules.recovery + (MINUTE if now - previous <= MINUTE else 0):
+            self.floor, self.overdue_by = 0, inf
+        if self.onset is None:
+            return
+        if now - previous <= MINUTE:
+            began = now if server.reported_since != server.ready_since else max(previous, server.ready_since)
+            self.floor += now - (previous if self.seen_down == previous else began)
+        self.seen_down = now
+        if self.floor >= rules.alert_after:
+            self.overdue_by = min(self.overdue_by, now - (self.floor - rules.alert_after))
+
+    def forget_sightings(self):
+        """It was out of scope."""
+        self.floor, self.overdue_by, self.seen_down = 0, inf, -inf
+        self._least_hold, self._kept_hold, self._labelled = 0, 0, False
+        self.onset = self.onset if self.server.is_down else None
+
+    @property
+    def _hold(self):
+        return self.server.held_until or 0
+
+    @property
+    def is_surely_down(self):
+        return self.onset is not None and self.seen_down > self.onset
+
+    def is_surely_held(self, now, rules):
+        server = self.server
+        is_excluded = rules.exclude and (server.excluded if server.node else self._labelled)
+        return is_excluded or server.twin == "held" or now < max(self._hold, self._kept_hold, server.tag_until or 0)
