@@ -15,7 +15,22 @@ import gpu_backstop
 
 PACKAGE = Path(gpu_backstop.__file__).parent
 # botocore describes hundreds of services. The functions make clients for these.
-SERVICES = frozenset({"dynamodb", "ec2", "eks", "events", "pricing", "s3", "sns", "stepfunctions", "sts"})
+SERVICES = frozenset(
+    {
+        "arc-zonal-shift",
+        "autoscaling",
+        "cloudwatch",
+        "dynamodb",
+        "ec2",
+        "eks",
+        "events",
+        "pricing",
+        "s3",
+        "sns",
+        "stepfunctions",
+        "sts",
+    }
+)
 
 _UNUSED = (
     "bin",

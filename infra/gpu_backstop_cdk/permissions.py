@@ -49,11 +49,15 @@ def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: s
     role = round_.role
     _grant_watching(round_, settings, storage, topic)
     _grant_inspecting(role, settings, ["ec2:DescribeInstanceAttribute", "ec2:GetConsoleOutput"])
+    _allow(role, ["cloudwatch:ListMetrics", "cloudwatch:GetMetricData"], "*")
     _allow(role, ["sns:ListSubscriptionsByTopic"], topic.topic_arn)
     bus = cdk.Stack.of(role).format_arn(service="events", resource="event-bus", resource_name="default")
     _allow(role, ["events:PutEvents"], bus, {"events:source": EVENT_SOURCE})
     if settings.removes_nodes:
         _allow_on_instances(role, ["ec2:TerminateInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
+    if settings.reboots_nodes:
+        _allow_on_instances(role, ["ec2:RebootInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
+    if settings.keeps_receipts:
         _grant_keeping_receipts(role, settings, storage)
 
 
@@ -66,9 +70,9 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
     role, stack = function.role, cdk.Stack.of(function)
     _allow(role, ["logs:CreateLogStream", "logs:PutLogEvents"], function.logs.log_group_arn)
     cluster = stack.format_arn(service="eks", resource="cluster", resource_name=settings.cluster)
-    _allow(role, ["eks:DescribeCluster"], cluster)
-    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags"], "*")
-    waive_wildcard(role, "*", "EC2's listings, the price list and Lambda's network interfaces take no resource.")
+    _allow(role, ["eks:DescribeCluster", "arc-zonal-shift:GetManagedResource"], cluster)
+    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags", "autoscaling:DescribeAutoScalingInstances"], "*")
+    waive_wildcard(role, "*", "Listings, metrics, the price list and Lambda's network interfaces take no resource.")
     _allow(role, [f"dynamodb:{action}" for action in _LEDGER], storage.table.table_arn)
     _allow_key(role, settings, ["kms:Decrypt"], through="dynamodb")
     _grant_mailing(role, settings, topic)

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 
 from aws_lambda_powertools import Logger
 
+from gpu_backstop.adapters.autoscaling import Groups
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.bucket import Bucket
 from gpu_backstop.adapters.bus import Bus
+from gpu_backstop.adapters.cloudwatch import Metrics
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.eks import connect_to_eks
@@ -18,6 +20,7 @@ from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.prices import Prices
 from gpu_backstop.adapters.table import Table
 from gpu_backstop.adapters.topic import Topic
+from gpu_backstop.adapters.zonal_shift import ZonalShifts
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
@@ -37,6 +40,9 @@ class Backstop:
     bucket: Bucket
     bus: Bus
     prices: Prices
+    metrics: Metrics
+    groups: Groups
+    zonal_shifts: ZonalShifts
     now: Callable[[], datetime]
     threads: Callable[[int], Executor] = ThreadPoolExecutor
 
@@ -58,5 +64,8 @@ def connect(aws: Aws, policy: Policy, *, table: str, bucket: str, topic_arn: str
         bucket=Bucket(aws, bucket),
         bus=Bus(aws),
         prices=Prices(aws, partition, region),
+        metrics=Metrics(aws),
+        groups=Groups(aws),
+        zonal_shifts=ZonalShifts(aws, f"arn:{partition}:eks:{region}:{account}:cluster/{policy.cluster}"),
         now=lambda: datetime.now(UTC),
     )

@@ -16,6 +16,7 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.rbac import Resource
 from gpu_backstop.core.removal import receipts
 from gpu_backstop.core.removal.progress import ReceiptSummary
+from gpu_backstop.core.rules import rule_name
 
 COLLECT_SECONDS = 12.0
 STORE_SECONDS = 6.0
@@ -28,7 +29,7 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True, slots=True)
 class ReceiptDecision:
-    action: str  # a `RemovalAction`, or "quarantine"
+    action: str  # a `RemovalAction`, "notify" or "quarantine"
     reason: str
     at: datetime  # the same on a retry, so that it overwrites its receipt
     incident: str | None = None
@@ -76,6 +77,8 @@ class ReceiptWriter:
             **receipts.header(self._backstop.site, record.identity, now),
             "decision": {"action": decision.action, "reason": decision.reason, "incident": decision.incident},
             "fault": record.fault,
+            "rule": rule_name(self._backstop.policy, record.rules),
+            "signs_of_life": record.signs,
             "clock": {
                 "failed_seconds": int(record.failed_for(now).total_seconds()),
                 "failing_since": record.clock.since if record.clock else None,

@@ -9,6 +9,7 @@ from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailure
 from gpu_backstop.core.fleet.model import (
+    ZONAL_SHIFT_TAINT,
     Instance,
     InstanceState,
     Machine,
@@ -22,8 +23,9 @@ from gpu_backstop.core.health.findings import needs_a_look
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes, healthiest_first
-from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.ledger_state import BLIND_FOR, LedgerState
 from gpu_backstop.core.mail.context import MailContext
+from gpu_backstop.outside_evidence import with_placement
 
 _LIST_ALL_EVERY = timedelta(minutes=30)
 _EC2_KNOWS_AFTER = timedelta(minutes=15)  # by then its eventual consistency no longer hides a new instance
@@ -46,7 +48,8 @@ class FreshRead:
 def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool) -> Scan:
     """Raises ClusterError if the Nodes cannot be read. Other failures are only noted: clocks go on without those."""
     now, policy, known = backstop.now(), backstop.policy, state.known
-    listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy))
+    unseen_since = state.probe.last_seen if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR) else None
+    listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy, unseen_since))
     nodeless = sorted(key for key in known if key not in listing.joined)
     wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, now)}
     silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]
@@ -62,7 +65,7 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
         ec2_error = str(error)
     wanted -= {instance.id for instance in instances if instance.state.is_final}
     claims, claims_failure = _list_claims(backstop, state, wanted, listing, instances)
-    snapshot = assemble(listing, state.records, nodeless, claims, instances, ec2_error)
+    snapshot = with_placement(backstop, assemble(listing, state.records, nodeless, claims, instances, ec2_error))
     after = state.after_scan(snapshot, policy, now)
     return Scan(snapshot, replace(after, probe=replace(after.probe, swept=swept)), now, claims_failure)
 
@@ -78,7 +81,8 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     own = healthiest_first(node for node in found if node.key == key or not node.legible)
     others = (*own[1:], *(node for node in found if node.legible and node.instance_id is None))
     own_claim = claim if claim and claim.instance_id == key else None
-    machine = Machine(key, own[0] if own else None, own_claim, instance, other_nodes=others)
+    tainted = record.zone_tainted or any(ZONAL_SHIFT_TAINT in node.taints for node in own)
+    machine = Machine(key, own[0] if own else None, own_claim, instance, other_nodes=others, zone_tainted=tainted)
     quarantine = backstop.ledger.quarantine(key) if record.quarantined else None
     return FreshRead(machine, observe(machine, record, quarantine, ScanTimes(backstop.now(), scan.at), backstop.policy))
 

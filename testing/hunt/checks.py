@@ -7,7 +7,9 @@ from math import inf
 from testing.hunt.fleet import EPOCH, MINUTE, moment
 from testing.hunt.truth import READY_FINDINGS, SAMPLING
 
-_REMOVAL_TIME = re.compile(r"(?:Will|Would) be removed (?:at|between) (?:(\d{4}-\d\d-\d\d) )?(\d\d):(\d\d)")
+_REMOVAL_TIME = re.compile(
+    r"(?:Will|Would) be (?:removed|rebooted) (?:at|between) (?:(\d{4}-\d\d-\d\d) )?(\d\d):(\d\d)"
+)
 
 
 class Check:
@@ -17,8 +19,9 @@ class Check:
     def _ignore(self, *_):
         pass
 
-    # `disturbed`: trouble, a pause, a reset or other settings. `step`: one is about to be taken.
-    changed = sighted = disturbed = outage = promised = step = acted = mail = audit = awaits_something = _ignore
+    # `disturbed`: trouble, a pause, a reset or other settings. `step`, `action`: one is about to be taken.
+    changed = sighted = disturbed = outage = promised = round_begins = step = action = acted = mail = _ignore
+    audit = awaits_something = _ignore
 
     @property
     def now(self):
@@ -99,7 +102,7 @@ class Blackouts(Check):
         self._told = self.now if "Blackout" in mail.body else self._told
         if self._is_dark:
             self.oracle.require(mail.action_needed, f"a mail in a blackout asks for nothing: {mail.subject}")
-        if "put-item" in mail.body or self.rules.dry_run:
+        if "put-item" in mail.body and not self.rules.dry_run:
             for server, _ in removal_times(mail, self.oracle.truths):
                 self._warned.setdefault((server, self.oracle.truths[server].down.since), self.now)
 
@@ -107,6 +110,7 @@ class Blackouts(Check):
         if not self.oracle.acts or self.oracle.acts[-1][0] < self.oracle.step_began:
             self._find()  # before this round changed anything
         if server in self._went_with_it:
+            require(self.rules.of(server).blackout == "remove", "the nodes of a blackout are only to be mailed about")
             warned = self._warned.get((server, self.oracle.truths[server].down.since), inf)
             require(
                 self.now >= warned + self.rules.repeat_every, "it went silent with a blackout, and was not warned of"
@@ -156,7 +160,7 @@ class DrainsEnd(Check):
         self._cordoned.clear()
 
     def acted(self, act, server):
-        if act == "cordon" and self.oracle.troubled < self.oracle.step_began:
+        if act == "cordon" and server.working_since is None and self.oracle.troubled < self.oracle.step_began:
             self._cordoned[server] = self.now, self._finding(server)
 
     def _finding(self, server):
@@ -171,7 +175,9 @@ class DrainsEnd(Check):
         if finding is None:
             self._well_since[server] = self.now - well_for
         is_plain = (
-            server.node and not (server.is_down or server.twin) and truth.spared_until <= self._cordoned[server][0]
+            server.node
+            and not (server.is_down or server.twin or server.working_since is not None)
+            and truth.spared_until <= self._cordoned[server][0]
         )
         if not is_plain or finding not in (None, self._cordoned[server][1]) or well_for >= self.rules.recovery - MINUTE:
             del self._cordoned[server]
@@ -240,19 +246,8 @@ class NoInstanceIsForgotten(Check):
             found = max(
                 since, self._listed_since, self.oracle.troubled, self.oracle.spared_until(self.oracle.truths[server])
             )
-            due = found + SAMPLING + self.rules.alert_after + 2 * self.rules.repeat_every + 3 * MINUTE
+            due = found + SAMPLING + self.rules.longest_deadline + 2 * self.rules.repeat_every + 3 * MINUTE
             self.oracle.require(self.now <= due, f"no mail has named {server.name}, which has no Node")
 
     def awaits_something(self):
         return any(since < inf for since in self._since.values())
-
-
-CHECKS = (
-    AfterBlindness,
-    Blackouts,
-    NotBeforeItsTime,
-    DrainsEnd,
-    BlipsEnd,
-    NoticesAreNotRepeated,
-    NoInstanceIsForgotten,
-)

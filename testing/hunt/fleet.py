@@ -11,6 +11,7 @@ KINDS = ("karpenter", "group", "stubborn", "reserved", "protected", "auto", "cpu
 STAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
 EXCLUDED = "team=research"
+DEV = "tier=dev"
 
 _WITH_CLAIM = ("karpenter", "stubborn", "protected", "auto", "cpu")
 _ON_THE_NODE = {"node", "ready", "degraded_since", "suspect_since", "offers_gpus", "held_until", "excluded", "cordoned"}
@@ -51,6 +52,10 @@ class Server:
     rebooting_since: float | None = None
     twin: str | None = None  # a second Node: `dead`, `held` (dead too), `ready`, or `nameless` (Ready, no providerID)
     twin_serial: int = 0
+    working_since: float | None = None  # its GPUs draw full power
+    is_dead: bool = False  # by EC2's status checks
+    in_standby: bool = False
+    is_shifted: bool = False  # it is alone in a zone that has a zonal shift
     held_until: float | None = None  # by an annotation; for ever is do-not-repair
     excluded: bool = False
     cordoned: str | None = None  # what for
@@ -67,6 +72,10 @@ class Server:
     @property
     def is_down(self):
         return self.node is not None and self.ready != "True" and not self.twin_works
+
+    @property
+    def is_dev(self):
+        return int(self.id[2:], 16) % 3 == 2
 
     @property
     def twin_works(self):
@@ -93,13 +102,15 @@ class Server:
             metadata["ownerReferences"] = [{"kind": "NodeClaim", "name": self.name}]
         if self.kind == "auto":
             labels["eks.amazonaws.com/compute-type"] = "auto"
+        if self.is_dev:
+            labels["tier"] = "dev"
         if self.excluded:
             labels["team"] = "research"
         if self.held_until == inf:
             metadata["annotations"] = {"karpenter.sh/do-not-repair": "true"}
         elif self.held_until is not None:
             metadata["annotations"] = {"gpu-backstop/hold-until": written(self.held_until)}
-        if self.cordoned:
+        if self.cordoned not in (None, "maintenance"):
             metadata.setdefault("annotations", {})[CORDONED_FOR] = self.cordoned
         conditions = [{"type": "Ready", "status": self.ready, "lastTransitionTime": written(self.reported_since)}]
         if self.degraded_since is not None:
@@ -118,7 +129,7 @@ class Server:
     def as_twin(self):
         name = self.name if self.twin == "nameless" else f"{self.name}-{self.twin_serial}"
         metadata = {"name": name, "uid": f"twin-{self.twin_serial}", "resourceVersion": "1"}
-        metadata["labels"] = {"node.kubernetes.io/instance-type": self.instance_type}
+        metadata["labels"] = {"node.kubernetes.io/instance-type": self.instance_type, "tier": "dev" * self.is_dev}
         metadata["creationTimestamp"] = written(2 * _LONG_AGO)
         if self.twin == "held":
             metadata["annotations"] = {"karpenter.sh/do-not-repair": "true"}
@@ -141,6 +152,8 @@ class Server:
         tags = {f"kubernetes.io/cluster/{'other' if self.kind == 'foreign' else 'prod'}": "owned"}
         if self.kind == "copied":
             tags["aws:eks:cluster-name"] = "other"
+        if self.kind == "group":
+            tags["aws:autoscaling:groupName"] = "gpu"
         if self.tag_until is not None:
             tags["gpu-backstop/hold-until"] = written(self.tag_until)
         return {
@@ -148,6 +161,7 @@ class Server:
             "State": {"Name": self.state},
             "InstanceType": self.instance_type,
             "PrivateDnsName": self.name,
+            "Placement": {"AvailabilityZoneId": self.id},
             "LaunchTime": moment(self.launched),
             "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
             "CapacityReservationId": "cr-1" if self.kind == "reserved" else None,
@@ -202,6 +216,30 @@ class Fleet:
     def loses_its_gpus(self, server):
         if server.kind != "cpu":
             self.change(server, offers_gpus=False)
+
+    def keeps_working(self, server):
+        if server.working_since is None:
+            self.change(server, working_since=self._clock(), is_dead=False)
+        self.goes_silent(server)
+
+    def stops_working(self, server):
+        self.change(server, working_since=None)
+
+    def dies(self, server):
+        self.change(server, is_dead=True)
+        self.goes_silent(server)
+
+    def is_taken_down_for_maintenance(self, server):
+        if server.node and not server.cordoned:
+            self.change(server, cordoned="maintenance")
+            self.goes_silent(server)
+
+    def enters_or_leaves_standby(self, server):
+        if server.kind == "group":
+            self.change(server, in_standby=not server.in_standby)
+
+    def is_shifted_or_shifted_back(self, server):
+        self.change(server, is_shifted=not server.is_shifted)
 
     def turns_suspect(self, server):
         if server.suspect_since is None:

@@ -41,6 +41,16 @@ TIMING = {
 SETTINGS = {
     "remove": [("down",)] * 4
     + [("down", "degraded"), ("down", "no-gpu"), ("down", "unjoined"), ("down", "degraded", "no-gpu", "unjoined")],
+    "action": ["remove"] * 7 + ["reboot", "reboot", "notify"],
+    "blackout": ["remove"] * 5 + ["notify"],
+    "warn_after": [None] * 5 + _minutes(2, 4),
+    "spare_working": _minutes(20, 20, 0),
+    "dev_rule": [
+        *[()] * 8,
+        (("action", "notify"),),
+        (("action", "reboot"), ("alert_after", 5 * MINUTE)),
+        (("alert_after", 20 * MINUTE), ("remove", ("down", "unjoined"))),
+    ],
     "exclude": [True, True, False],
     "scope": ["gpu"] * 4 + ["all"],
     "dry_run": [False] * 19 + [True],
@@ -57,6 +67,8 @@ FATES = [
     *["is_held", "is_marked_do_not_repair", "is_excluded", "is_tagged", "is_released"],
     *["loses_its_gpus", "turns_suspect", "is_rebooted", "fails_with_a_slow_clock", "fails_with_a_fast_clock"],
     *["gains_a_dead_twin", "gains_a_held_twin", "gains_a_ready_twin", "joins_without_provider_id"],
+    *["keeps_working", "keeps_working", "stops_working", "dies", "is_taken_down_for_maintenance"],
+    *["enters_or_leaves_standby", "is_shifted_or_shifted_back"],
 ]
 # Runs of fates that chance would seldom put together. A number is a wait.
 SEQUENCES = [
@@ -67,7 +79,9 @@ SEQUENCES = [
 ]
 SURPRISES = ["recovers", "fails", "loses_its_name", "is_held", "is_tagged", "is_stopped", "is_terminated", "pause"]
 CHANGES = [
-    (name, value) for name in ("remove", "scope", "exclude", "dry_run") for value in dict.fromkeys(SETTINGS[name])
+    (name, value)
+    for name in ("remove", "scope", "exclude", "dry_run", "action", "dev_rule")
+    for value in dict.fromkeys(SETTINGS[name])
 ]
 CHANGES += [("repeat_every", value) for value in _minutes(3, 3, 3, 15)]
 WAITS = [MINUTE, 0, 20, *_minutes(2, 3, 5, 8)]

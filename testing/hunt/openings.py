@@ -127,3 +127,28 @@ def a_blackout_outlasts_its_gpu_nodes(world, server, random):
     lasts = world.oracle.rules.alert_after + random.randint(2, 5) * world.oracle.rules.repeat_every
     moves.cut_off(world, lasts, False)
     world.wait(lasts)
+
+
+@opening("karpenter", "group", alert_after=20 * MINUTE, spare_working=20 * MINUTE)
+def one_is_only_cut_off(world, server, random):
+    world.fleet.keeps_working(server)
+    world.wait(random.randint(0, 18) * MINUTE)
+    random.choice((world.fleet.goes_silent, world.fleet.dies))(world.fleet.servers[1])
+    world.wait(random.randint(5, 40) * MINUTE)
+
+
+@opening("group", "karpenter", "reserved", alert_after=12 * MINUTE, repeat_every=3 * MINUTE, settle=2 * MINUTE)
+def others_fail_just_before_the_deadline(world, server, random):
+    world.fleet.goes_silent(server)
+    _until_overdue(world, -3 * MINUTE)
+    for other in world.fleet.servers[1:]:
+        fates = (world.fleet.goes_silent, world.fleet.is_taken_down_for_maintenance, world.fleet.dies)
+        random.choice(fates)(other)
+    world.wait(4 * MINUTE)
+
+
+@opening("group")
+def it_is_set_aside(world, server, random):
+    random.choice((world.fleet.enters_or_leaves_standby, world.fleet.is_shifted_or_shifted_back))(server)
+    world.fleet.goes_silent(server)
+    _until_overdue(world, 2 * MINUTE)

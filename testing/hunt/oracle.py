@@ -8,13 +8,31 @@ import re
 from collections import Counter
 from math import ceil, inf
 
-from testing.hunt.checks import CHECKS
+from testing.hunt import checks, rule_checks
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rules import Broken
 from testing.hunt.truth import READY_FINDINGS, Truth
 
 ESCALATE_AFTER = 10 * MINUTE
+CHECKS = (
+    checks.AfterBlindness,
+    checks.Blackouts,
+    checks.NotBeforeItsTime,
+    checks.DrainsEnd,
+    checks.BlipsEnd,
+    checks.NoticesAreNotRepeated,
+    checks.NoInstanceIsForgotten,
+    rule_checks.WhatWorksIsKept,
+    rule_checks.RebootsComeFirst,
+    rule_checks.OnlyItsOwnGoAlong,
+    rule_checks.AWarningComesFirst,
+)
 _NEVER_REMOVED = ("protected", "auto", "foreign", "copied")
+
+
+def _is_plain(rules):
+    """One rule serves all nodes, and keeps none."""
+    return not rules.dev_rule and "notify" not in (rules.action, rules.blackout)
 
 
 class Oracle:
@@ -31,6 +49,7 @@ class Oracle:
         self._restless = self._troubled_for_all = self._rescheduled = -inf
         self._saw_overdue, self._closed = False, True
         self._guarded_acts, self._tripped = [], False
+        self._has_been_plain = _is_plain(rules)
         self._checks = [check(self) for check in CHECKS]
 
     # What the world tells it
@@ -39,6 +58,7 @@ class Oracle:
         if server not in self.truths:
             self.truths[server] = Truth(server, self.rules)
         self.truths[server].changed(self.clock())
+        self._has_been_plain &= server.working_since is None
         self._tell("changed", server, by_us)
 
     def sighted(self):
@@ -46,7 +66,7 @@ class Oracle:
         now = self.clock()
         for truth in self.truths.values():
             if self.is_watched(truth.server):
-                truth.sighted(now, self.last_sight, self.rules)
+                truth.sighted(now, self.last_sight, self.rules.of(truth.server))
         self.last_sight = now
         self._tell("sighted")
 
@@ -68,7 +88,7 @@ class Oracle:
             self._tell("disturbed")
         else:
             self.trouble()
-        self.rules = rules
+        self.rules, self._has_been_plain = rules, self._has_been_plain and _is_plain(rules)
         for truth in self.truths.values():
             if not self.is_watched(truth.server):
                 truth.forget_sightings()
@@ -91,6 +111,7 @@ class Oracle:
         now = self.step_began = self.clock()
         self._saw_overdue = any(self.may_be_overdue(truth, now) for truth in self.truths.values())
         self._note_unrest(now)
+        self._tell("round_begins")
 
     def receipt_offered(self, server):
         self.truths[server].has_receipt = True
@@ -133,6 +154,7 @@ class Oracle:
             else:
                 self._check_step(act, truth, now, require)
                 self._tell("step", server, require)
+                self._tell("action", act, server, require)
             self._count_for_breaker(truth, now, require)
         self.acts.append((now, act, server))
         self._tell("acted", act, server)
@@ -196,9 +218,11 @@ class Oracle:
         server, began = truth.server, self.step_began
         if truth.onset is not None and truth.onset < began and (server.node or self._is_tracked(truth)):
             self.require(not all_clear, f"all clear while {server.name} is down")
-            is_spared = self.spared_until(truth) >= began or "down" not in self.rules.remove
+            is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
             # One that has failed in this incident before may be left to open the next, and so may one that went unseen.
             may_wait = truth.down.spells_since(self.open_since) > 1 or self._was_troubled(began - truth.onset)
+            # Nor does one keep it open whose rule has had no node to remove.
+            may_wait |= truth.floor < self.rules.of(server).alert_after and not self._has_been_plain
             self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")
         if self.troubled < began and self.paused_until < began and not self.rules.dry_run:
             stamped = server.has_claim and server.stamp and server.claim_deleted is None
@@ -251,7 +275,12 @@ class Oracle:
 
     def _is_stuck(self, truth):
         braked = self._tripped and self.rules.guards == "all" and truth.tried is None
-        return braked or self.rules.dry_run or truth.server.kind in _NEVER_REMOVED
+        return (
+            braked
+            or self.rules.dry_run
+            or self.rules.of(truth.server).action == "notify"
+            or truth.server.kind in _NEVER_REMOVED
+        )
 
     def _may_fall_due(self, truth, now):
         server = truth.server
@@ -259,7 +288,7 @@ class Oracle:
         return self.is_watched(server) and server.is_running and not is_held and bool(self.suspicions(truth))
 
     def _audit_removal(self, truth, now):
-        rules, server, repeat = self.rules, truth.server, self.rules.repeat_every
+        rules, server, repeat = self.rules.of(truth.server), truth.server, self.rules.repeat_every
         if "down" not in rules.remove:
             return
         needs_claims = server.kind not in ("group", "reserved")
@@ -273,9 +302,13 @@ class Oracle:
             self._mended(self.troubled if needs_claims else self._troubled_for_all),
         ) + (2 * MINUTE if self._was_troubled(2 * repeat) else 0)
         self.require(truth.mailed >= truth.onset or now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
-        if not (rules.dry_run or rules.guards == "all" or server.kind in ("reserved", *_NEVER_REMOVED)):
-            warned = 3 * repeat if len(self.truths) >= 5 else 0  # so many can have had a blackout
-            last_round = max(first_round, self.paused_until + repeat) + warned + ceil(ESCALATE_AFTER / repeat) * repeat
+        may_be_dark = len(self.truths) >= 5
+        is_kept = rules.dry_run or rules.action == "notify" or (may_be_dark and rules.blackout == "notify")
+        if not (is_kept or rules.guards == "all" or server.kind in ("reserved", *_NEVER_REMOVED)):
+            delays = (3 * repeat if may_be_dark else 0) + (repeat if rules.warn_after else 0)
+            delays += 20 * MINUTE + repeat if "reboot" in (rules.action, *(act for _, act, _ in self.acts)) else 0
+            delays += 0 if self._has_been_plain else rules.spare_working + repeat
+            last_round = max(first_round, self.paused_until + repeat) + delays + ceil(ESCALATE_AFTER / repeat) * repeat
             self.require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
 
     # Reading the truth
@@ -290,15 +323,17 @@ class Oracle:
         """The failed times of the findings in `remove` that the server may have now."""
         server = truth.server
         findings = (("down",) if server.is_down else READY_FINDINGS) if server.node else ("down", "unjoined")
-        return [truth.times[name] for name in findings if name in self.rules.remove and truth.times[name].failed]
+        return [
+            truth.times[name] for name in findings if name in self.rules.of(server).remove and truth.times[name].failed
+        ]
 
     def may_be_overdue(self, truth, now):
         if not self.is_watched(truth.server) or truth.is_surely_held(now, self.rules):
             return False
-        return any(time.elapsed(now) >= self.rules.alert_after for time in self.suspicions(truth))
+        return any(time.elapsed(now) >= self.rules.of(truth.server).alert_after for time in self.suspicions(truth))
 
     def may_be_due(self, truth, now):
-        rules = self.rules
+        rules = self.rules.of(truth.server)
         if self.may_be_overdue(truth, now) or self._lost_its_node_to_removal(truth):
             return True
         if truth.down not in self.suspicions(truth):
@@ -307,7 +342,7 @@ class Oracle:
         return now - truth.down.since >= max(rules.settle, rules.alert_after - rules.repeat_every if is_old else 0)
 
     def _lost_its_node_to_removal(self, truth):
-        is_wanted = any(finding in self.rules.remove for finding in truth.lost_node_while)
+        is_wanted = any(finding in self.rules.of(truth.server).remove for finding in truth.lost_node_while)
         return not truth.server.node and truth.tried_ready is not None and is_wanted
 
     def _is_tracked(self, truth):

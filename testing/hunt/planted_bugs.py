@@ -18,12 +18,12 @@ from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine
 from gpu_backstop.core.health import blackouts, holds, observation, snapshot
 from gpu_backstop.core.health.clocks import Clock, ScanTimes
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.removal import escalation, incidents
+from gpu_backstop.core.removal import escalation, incidents, plan
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.plan import NEVER, Plan
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.probe.run import Probe
 from gpu_backstop.round import remover, run
@@ -97,9 +97,9 @@ def _forgetting_the_notice(real, probe, *arguments):
         raise
 
 
-def _each_at_its_own_deadline(plan, brakes):
-    deadlines = {key: overdue_at(record, plan.policy, plan.at) for key, record in plan.records.items()}
-    return {key: Due(max(at, plan.at), max(at, plan.at)) for key, at in deadlines.items() if at}
+def _each_at_its_own_deadline(now, brakes):
+    deadlines = {key: overdue_at(record, now.policy, now.at) for key, record in now.records.items()}
+    return {key: Due(max(at, now.at), max(at, now.at)) for key, at in deadlines.items() if at}
 
 
 BUGS = {
@@ -132,11 +132,11 @@ BUGS = {
     ],
     "a fast clock is believed": [(ScanTimes, "between", lambda times, at: at if at and at >= times.previous else None)],
     # In a blackout
-    "its nodes go without a warning": [(ledger_state, "mark_silent", lambda records, *_: records)],
+    "its nodes go without a warning": [(ledger_state, "mark_silent", lambda records, *_, **__: records)],
     "it is not told when it is ten minutes old": [(notices, "_is_lasting", _always(False))],
     "its mails ask for nothing": [_wrapped(run, "round_mail", lambda real, *a: replace(real(*a), action_needed=False))],
     "our removals end it": [
-        (ledger_state, "find_blackouts", lambda seen, _, now: blackouts.find_blackouts(seen, (), now))
+        (ledger_state, "find_blackouts", lambda seen, known, _, now: blackouts.find_blackouts(seen, known, (), now))
     ],
     # What cannot be read
     "an unreadable instance has no hold": [
@@ -163,6 +163,17 @@ BUGS = {
     "a failed write repeats the notice": [_wrapped(Probe, "_give_notice", _forgetting_the_notice)],
     "blips keep the incident open": [(Plan, "_is_worth_waiting_for", _always(True))],
     "the forecast forgets who goes along": [(ledger_state, "forecast", _each_at_its_own_deadline)],
+    # Signs of life, and rules
+    "a working node is not kept": [(Plan, "_working_until", _always(None))],
+    "a working node is kept for ever": [_wrapped(Plan, "_working_until", lambda real, *a: real(*a) and NEVER)],
+    "notify removes": [(Plan, "is_only_mailed", _always(False))],
+    "the top-level settings serve every node": [(observation, "matching_rule", _always("default"))],
+    "any overdue node takes others along": [(Plan, "_rule_name", _always("default"))],
+    "someone else's cordon is overlooked": [(observation, "cordoned_by", _always(""))],
+    "a node goes unwarned": [(Plan, "_is_unwarned", _always(False))],
+    "a reboot gets no time": [(plan, "REBOOT_TAKES", timedelta(minutes=1))],
+    "a reboot is repeated": [(plan, "BETWEEN_REBOOTS", timedelta(minutes=1))],
+    "zonal shifts and Standby are overlooked": [(scan, "with_placement", lambda _, seen: seen)],
 }
 
 

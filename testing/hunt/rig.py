@@ -16,14 +16,17 @@ from weakref import WeakValueDictionary
 from botocore.exceptions import ReadTimeoutError
 
 from gpu_backstop import handlers
+from gpu_backstop.adapters.autoscaling import Groups
 from gpu_backstop.adapters.aws import AWS_ERRORS
 from gpu_backstop.adapters.bucket import Bucket
 from gpu_backstop.adapters.bus import Bus
+from gpu_backstop.adapters.cloudwatch import Metrics
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.topic import Topic
+from gpu_backstop.adapters.zonal_shift import ZonalShifts
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.removal.brakes import Pause, Reset
@@ -104,7 +107,7 @@ def as_in_lambda():
 
 
 class Rig(World):
-    SERVICES = ("kubernetes", "ec2", "probe", "dynamodb", "sns", "s3", "stepfunctions", *PARTS)
+    SERVICES = ("kubernetes", "ec2", "probe", "dynamodb", "sns", "s3", "stepfunctions", "cloudwatch", *PARTS)
 
     def __init__(self, rules=None, kinds=("karpenter",)):
         super().__init__(rules or Rules(), kinds)
@@ -113,6 +116,7 @@ class Rig(World):
         self.after_receipt = lambda server: None
         self.table, self.s3, self._sns = services.Table(self), services.S3(self), services.Sns(self)
         clients = [self.s3, self._sns, services.Ec2(self), services.Events(self), services.StepFunctions(self)]
+        clients += [services.CloudWatch(self), services.AutoScaling(self), services.ZonalShift(self)]
         by_name = {client.name: client for client in clients}
         self._aws = aws = SimpleNamespace(client=lambda service, *_: by_name[service])
         self.backstop = Backstop(
@@ -125,6 +129,9 @@ class Rig(World):
             bucket=Bucket(aws, "receipts"),
             bus=Bus(aws),
             prices=services.NoPrices(),
+            metrics=Metrics(aws),
+            groups=Groups(aws),
+            zonal_shifts=ZonalShifts(aws, "cluster"),
             now=lambda: moment(self.now),
             threads=Inline,
         )

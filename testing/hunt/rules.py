@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from testing.hunt.fleet import MINUTE
 
@@ -25,3 +25,18 @@ class Rules:
     guards: str = "risky"
     min_nodes: int = 2
     max_nodes: int = 10
+    action: str = "remove"
+    blackout: str = "remove"
+    warn_after: int | None = None
+    spare_working: int = 120 * MINUTE
+    dev_rule: tuple = ()  # pairs of key and value, for the servers that have the label `DEV`
+
+    def of(self, server):
+        return replace(self, **dict(self.dev_rule)) if self.dev_rule and server.is_dev else self
+
+    @property
+    def longest_deadline(self):
+        return max(self.alert_after, dict(self.dev_rule).get("alert_after", 0))
+
+    def name_of(self, server):
+        return "dev" if self.dev_rule and server.is_dev else "default"

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from gpu_backstop.adapters.kube_http import Conflict, NotFound
 from gpu_backstop.core.alerts.outages import ReadFailureCause
-from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, written
+from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, moment, written
 
 _EC2_FORGETS_AFTER = 60 * MINUTE
 
@@ -29,6 +29,9 @@ def _outside(method):
 class _Service:
     def __init__(self, rig):
         self.rig = rig
+
+    def get_paginator(self, operation):
+        return SimpleNamespace(paginate=lambda **parameters: [getattr(self, operation)(**parameters)])
 
 
 class Kube(_Service):
@@ -138,7 +141,7 @@ class Table(_Service):
         self.stored[_key(item)] = item
         if item["pk"] == "quarantine":
             self.rig.oracle.quarantine_recorded(self.rig.server(item["sk"]))
-        elif item["pk"] == "removal":
+        elif item["pk"] in ("removal", "reboot"):
             self.rig.oracle.intent_recorded(self.rig.server(item["sk"]))
 
 
@@ -152,9 +155,6 @@ def _label(key):
 
 class Ec2(_Service):
     name = "ec2"
-
-    def get_paginator(self, operation):
-        return SimpleNamespace(paginate=lambda **parameters: [getattr(self, operation)(**parameters)])
 
     @_outside
     def describe_instances(self, InstanceIds=None, Filters=(), **_):  # noqa: N803
@@ -191,8 +191,16 @@ class Ec2(_Service):
         self.rig.fleet.is_terminated(server)
 
     @_outside
-    def describe_instance_status(self, **_):
-        return {"InstanceStatuses": [{"InstanceStatus": {"Status": "impaired"}}]}
+    def reboot_instances(self, **parameters):
+        (server,) = map(self.rig.server, parameters["InstanceIds"])
+        self.rig.act("reboot", server)
+
+    @_outside
+    def describe_instance_status(self, **parameters):
+        def status(server):
+            return {"InstanceId": server.id, "SystemStatus": {"Status": "impaired" if server.is_dead else "ok"}}
+
+        return {"InstanceStatuses": [status(self.rig.server(key)) for key in parameters["InstanceIds"]]}
 
     @_outside
     def get_console_output(self, **_):
@@ -205,6 +213,52 @@ class Ec2(_Service):
         forgotten = self.rig.now - _EC2_FORGETS_AFTER
         servers = (server for server in self.rig.fleet.servers if server.kind != "hybrid")
         return [server for server in servers if server.state != "terminated" or server.state_since > forgotten]
+
+
+class CloudWatch(_Service):
+    """One point each five minutes, which can be read ten minutes after its start."""
+
+    name = "cloudwatch"
+
+    @_outside
+    def list_metrics(self, **parameters):
+        wanted = [dimension["Value"] for dimension in parameters["Dimensions"]]
+        servers = (server for server in self.rig.fleet.servers if not wanted or server.id in wanted)
+        return {"Metrics": [{"Dimensions": [{"Name": "InstanceId", "Value": server.id}]} for server in servers]}
+
+    @_outside
+    def get_metric_data(self, **parameters):
+        start = (self.rig.now - 10 * MINUTE) // (5 * MINUTE) * 5 * MINUTE
+
+        def result(query):
+            since = self.rig.server(query["MetricStat"]["Metric"]["Dimensions"][0]["Value"]).working_since
+            return {
+                "Id": query["Id"],
+                "Timestamps": [moment(start)],
+                "Values": [10 if since is None or since > start else 80],
+            }
+
+        return {"MetricDataResults": list(map(result, parameters["MetricDataQueries"]))}
+
+
+class AutoScaling(_Service):
+    name = "autoscaling"
+
+    @_outside
+    def describe_auto_scaling_instances(self, **parameters):
+        states = {
+            key: "Standby" if self.rig.server(key).in_standby else "InService" for key in parameters["InstanceIds"]
+        }
+        return {"AutoScalingInstances": [{"InstanceId": key, "LifecycleState": state} for key, state in states.items()]}
+
+
+class ZonalShift(_Service):
+    name = "arc-zonal-shift"
+
+    @_outside
+    def get_managed_resource(self, **_):
+        shifted = (server for server in self.rig.fleet.servers if server.is_shifted)
+        return {"zonalShifts": [{"awayFrom": server.id, "appliedStatus": "APPLIED"} for server in shifted]}
 
 
 class S3(_Service):

@@ -59,7 +59,7 @@ class Truth:
         self.lost_node_while = ()  # the findings that it had as its Node went
         self.has_receipt = self.counted = False
         self.mailed = -inf
-        self._node = server.node
+        self._node, self._was_in_standby, self._floor_is_stale = server.node, False, False
         # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
         self._least_hold = self._most_hold = self._kept_hold = self._outlived_hold = 0
         self._labelled = self._was_labelled = False
@@ -86,9 +86,13 @@ class Truth:
             self.onset = now if self.onset is None else self.onset
         elif server.node or server.twin or not self.is_surely_down:
             self.onset = None
+        is_set_aside = server.in_standby or server.is_shifted
+        if self._was_in_standby and not server.in_standby:  # it starts afresh
+            self.floor, self.overdue_by, self._floor_is_stale = 0, inf, True
+        self._was_in_standby = server.in_standby
         rebooted = 0 if server.rebooting_since is None else server.rebooting_since + 30 * MINUTE
         self.spared_until = max(min(self.spared_until, now), self._outlived_hold, self._hold, server.tag_until or 0)
-        self.spared_until = max(self.spared_until, rebooted, inf if self._was_labelled else 0)
+        self.spared_until = max(self.spared_until, rebooted, inf if self._was_labelled or is_set_aside else 0)
 
     def _turn_times(self, now):
         server = self.server
@@ -124,7 +128,9 @@ class Truth:
             self.floor, self.overdue_by = 0, inf
         if self.onset is None:
             return
-        if now - previous <= MINUTE:
+        if self._floor_is_stale:
+            self._floor_is_stale = False
+        elif now - previous <= MINUTE:
             began = now if server.reported_since != server.ready_since else max(previous, server.ready_since)
             self.floor += now - (previous if self.seen_down == previous else began)
         self.seen_down = now

@@ -5,19 +5,33 @@ from contextlib import contextmanager
 from itertools import count
 
 from gpu_backstop.core.policy import Policy
-from testing.hunt.fleet import EXCLUDED, MINUTE, Fleet
+from testing.hunt.fleet import DEV, EXCLUDED, MINUTE, Fleet
 from testing.hunt.oracle import Oracle
 
-_DURATIONS = ("alert_after", "repeat_every", "settle", "boot_grace", "recovery", "drain_grace")
+_DURATIONS = (
+    "alert_after",
+    "repeat_every",
+    "settle",
+    "boot_grace",
+    "recovery",
+    "drain_grace",
+    "warn_after",
+    "spare_working",
+)
+
+
+def _settings(pairs):
+    return {key: f"{value // MINUTE}m" if key in _DURATIONS else value for key, value in pairs if value is not None}
 
 
 def policy_of(rules):
+    own = (*_DURATIONS, "remove", "scope", "dry_run", "quarantine", "action", "blackout")
     return Policy(
         cluster="prod",
         exclude=(EXCLUDED,) if rules.exclude else (),
         breaker={name: getattr(rules, name) for name in ("guards", "min_nodes", "max_nodes")},
-        **{name: getattr(rules, name) for name in ("remove", "scope", "dry_run", "quarantine")},
-        **{name: f"{getattr(rules, name) // MINUTE}m" for name in _DURATIONS},
+        rules=[{"match": DEV, **_settings(rules.dev_rule)}] if rules.dev_rule else [],
+        **_settings((name, getattr(rules, name)) for name in own),
     )
 
 

@@ -16,7 +16,7 @@ from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.wording import tallied
 from gpu_backstop_cli.exits import Unable
 
-_ACTIONS = "|".join((*RemovalAction, "quarantine", "readmit"))
+_ACTIONS = "|".join((*RemovalAction, "notify", "quarantine", "readmit"))
 _KEY = re.compile(rf"{PREFIX}([^/]*)/(\d{{4}})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z-({_ACTIONS})-(.*)\.json")
 _CONSOLE_LINES = 5
 
@@ -72,6 +72,7 @@ def _facts(receipt: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     yield "Machine", ", ".join(filter(None, map(identity.get, ("instance_type", "zone", "pool", "ami"))))
     yield "Fault", ": ".join(filter(None, map(fault.get, ("finding", "evidence", "detail"))))
     yield "Failed", format_duration(timedelta(seconds=clock["failed_seconds"])) if clock else None
+    yield "Signs", ": ".join((receipt.get("signs_of_life") or {}).values())
     yield "DCGM", ", ".join(f"{test} {status}" for test, status in dcgm.get("tests", {}).items())
     yield "Pods", tallied(workloads(receipt.get("pods") or ()))
     yield from (("Clue", clue) for clue in receipt.get("clues") or ())

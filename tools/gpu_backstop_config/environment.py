@@ -16,6 +16,6 @@ def policy_json(policy: Policy) -> str:
     if size > room:
         raise BadInput(
             f"the settings of {policy.cluster} take {size} bytes, and Lambda's 4 KB environment has room for {room}; "
-            "shorten exclude or prices"
+            "shorten exclude, rules or prices"
         )
     return text

@@ -36,7 +36,9 @@ def _early_alarm(world: World) -> Iterator[str]:
     """It would go unseen otherwise: its execution ends silently, and the probe opens the incident in its place."""
     plot, settings = world.scenario.plot, world.scenario.settings
     first_failure = max(plot.deployed, min((event.at for event in plot.events), default=plot.minutes))
-    earliest = moment_of(first_failure) + settings.alert_after - _ALARM_MAY_LEAD_BY
+    earliest = (
+        moment_of(first_failure) + min(rule.alert_after for rule in settings.by_rule.values()) - _ALARM_MAY_LEAD_BY
+    )
     for execution in world.executions:
         if (
             execution.started_by == "alarm"

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 if TYPE_CHECKING:
+    from mypy_boto3_arc_zonal_shift import ARCZonalShiftClient
+    from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_cloudwatch import CloudWatchClient
     from mypy_boto3_dynamodb import DynamoDBClient
     from mypy_boto3_ec2 import EC2Client
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from mypy_boto3_stepfunctions import SFNClient
     from mypy_boto3_sts import STSClient
 
+_Item = TypeVar("_Item")
+
 AWS_ERRORS = (BotoCoreError, ClientError)
 _THROTTLED = frozenset({"RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"})
 
@@ -32,6 +37,7 @@ class Timeouts(Enum):
 
     NORMAL = (10, 4)
     BRIEF = (3, 2)  # for what is worth having and not worth waiting for
+    ONCE = (10, 1)  # for what must not be repeated if its answer is lost
 
 
 class Aws:
@@ -42,6 +48,10 @@ class Aws:
         self._clients: dict[tuple[str, Timeouts, str | None], Any] = {}
         self._lock = Lock()  # clients can be shared between threads; the session that makes them cannot
 
+    @overload
+    def client(self, service: Literal["arc-zonal-shift"], timeouts: Timeouts = ...) -> ARCZonalShiftClient: ...
+    @overload
+    def client(self, service: Literal["autoscaling"], timeouts: Timeouts = ...) -> AutoScalingClient: ...
     @overload
     def client(
         self, service: Literal["cloudwatch"], timeouts: Timeouts = ..., region: str = ...
@@ -80,6 +90,10 @@ class Aws:
                 )
                 self._clients[key] = self.session.client(service, region_name=region, config=config)  # type: ignore[call-overload]
             return self._clients[key]
+
+
+def in_batches(items: Sequence[_Item], size: int) -> Iterator[list[_Item]]:
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 
 def error_code(error: Exception) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, is_throttle
+from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, in_batches, is_throttle
 from gpu_backstop.core.fleet.model import Instance, InstanceState
 from gpu_backstop.core.fleet.ownership import is_member, member_tags
 from gpu_backstop.core.times import parse_time
@@ -19,6 +19,7 @@ MAX_FILTER_VALUES = 200
 # such as `02:1*` and `02:0*`.
 RECENTLY = timedelta(minutes=10)
 _MOST_ASKED_ALONE = 50
+_MOST_STATUSES = 100
 _PAGE: "PaginatorConfigTypeDef" = {"PageSize": 1000}
 _STATES = {
     "stopping": InstanceState.STOPPED,
@@ -55,6 +56,15 @@ def _translated(otherwise: type[Ec2Error] = Unreadable) -> Iterator[None]:
         raise otherwise(error_message(error)) from error
 
 
+@contextmanager
+def _dry_run() -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        if error_code(error) != "DryRunOperation":
+            raise
+
+
 class Instances:
     def __init__(self, aws: Aws, cluster: str) -> None:
         self._aws = aws
@@ -62,22 +72,27 @@ class Instances:
         self._member_tags = member_tags(cluster)
 
     def look_up(self, ids: Collection[str], known: Container[str] = ()) -> list[Instance]:
-        """One answer for each id. By filter first, since one unknown id in `InstanceIds` fails the whole call.
+        """By filter first, since one unknown id in `InstanceIds` fails the whole call.
 
-        A listing can lack an instance that runs, so each that is missing is confirmed by id. Only the Nodes that
-        long-gone instances left behind can be too many to ask for one by one; those in `known` are never skipped.
+        A listing can lack an instance that runs, so each that is missing is confirmed by id. If there are too many that
+        EC2 has long forgotten, the rest of those in `known` are left out, for the next scan. The others count as gone:
+        they are Nodes left behind, and would otherwise be asked for each minute.
         """
         wanted = sorted(ids)
-        found = {one.id: one for batch in _batches(wanted) for one in self._describe({"instance-id": batch})}
+        found = {
+            one.id: one
+            for batch in in_batches(wanted, MAX_FILTER_VALUES)
+            for one in self._describe({"instance-id": batch})
+        }
         refused = []
-        for batch in _batches([instance_id for instance_id in wanted if instance_id not in found]):
+        for batch in in_batches([key for key in wanted if key not in found], MAX_FILTER_VALUES):
             answer = self._describe_ids(batch)
             found |= {instance.id: instance for instance in answer or ()}
             refused += batch if answer is None and len(batch) > 1 else []
-        unknown = [instance_id for instance_id in refused if instance_id not in known]
-        for instance_id in (*(key for key in refused if key in known), *unknown[:_MOST_ASKED_ALONE]):
-            found[instance_id] = self.look_up_one(instance_id)
-        return [found.get(instance_id) or Instance(instance_id, InstanceState.GONE) for instance_id in wanted]
+        refused.sort(key=lambda key: key not in known)
+        found |= {key: self.look_up_one(key) for key in refused[:_MOST_ASKED_ALONE]}
+        unconfirmed = {key for key in refused[_MOST_ASKED_ALONE:] if key in known}
+        return [found.get(key) or Instance(key, InstanceState.GONE) for key in wanted if key not in unconfirmed]
 
     def look_up_one(self, instance_id: str) -> Instance:
         """By `InstanceIds`, which goes on working for healthy zones while another is disrupted."""
@@ -93,6 +108,11 @@ class Instances:
         """The cluster's instances with this private DNS name, which is their Node's name by default."""
         found = self._describe({"private-dns-name": [hostname]})
         return [instance for instance in found if is_member(instance.tags, self._cluster)]
+
+    def with_tag(self, key: str) -> list[Instance]:
+        """The cluster's instances that have this tag, and are not on their way out."""
+        found = self._describe({"tag-key": [key]})
+        return [one for one in found if not one.state.is_final and is_member(one.tags, self._cluster)]
 
     def tagged_ids(self) -> Iterator[str]:
         """The cluster's instances, some terminated and some twice. Tags are far smaller than descriptions."""
@@ -117,14 +137,20 @@ class Instances:
         with self._terminating(instance_id):
             self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id])
 
+    def reboot(self, instance_id: str) -> None:
+        """Never a stop and a start, which Karpenter and Auto Scaling answer by replacing the instance."""
+        with _translated(Ec2Error):
+            self._aws.client("ec2", Timeouts.ONCE).reboot_instances(InstanceIds=[instance_id])
+
+    def try_reboot(self, instance_id: str) -> None:
+        """Raise if IAM would refuse to reboot this instance."""
+        with _translated(Ec2Error), _dry_run():
+            self._aws.client("ec2").reboot_instances(InstanceIds=[instance_id], DryRun=True)
+
     def try_terminate(self, instance_id: str) -> None:
         """Raise if IAM would refuse to terminate this instance."""
-        with self._terminating(instance_id):
-            try:
-                self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id], DryRun=True)
-            except AWS_ERRORS as error:
-                if error_code(error) != "DryRunOperation":
-                    raise
+        with self._terminating(instance_id), _dry_run():
+            self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id], DryRun=True)
 
     def tag(self, instance_id: str, key: str, value: str | None) -> None:
         """None takes the tag away. Only people do this: neither function has the right."""
@@ -144,6 +170,20 @@ class Instances:
             raise Ec2Error("EC2 has no status for it")
         wanted = ("InstanceState", "InstanceStatus", "SystemStatus", "AttachedEbsStatus", "Events")
         return {key: value for key, value in statuses[0].items() if key in wanted}
+
+    def impaired_checks(self, ids: Collection[str]) -> dict[str, list[str]]:
+        """Which of `system` and `instance` fail, for each running instance."""
+        impaired = {}
+        with _translated():
+            for batch in in_batches(sorted(ids), _MOST_STATUSES):
+                answer = self._aws.client("ec2").describe_instance_status(
+                    InstanceIds=batch, IncludeManagedResources=True
+                )
+                for status in answer["InstanceStatuses"]:
+                    checks = {"system": status.get("SystemStatus"), "instance": status.get("InstanceStatus")}
+                    failing = [name for name, check in checks.items() if check and check.get("Status") == "impaired"]
+                    impaired[status["InstanceId"]] = failing
+        return impaired
 
     def console_log(self, instance_id: str) -> str:
         ec2 = self._aws.client("ec2", Timeouts.BRIEF)
@@ -178,7 +218,7 @@ class Instances:
             try:
                 page = self._aws.client("ec2").describe_instances(InstanceIds=ids, IncludeManagedResources=True)
             except AWS_ERRORS as error:
-                if error_code(error) != "InvalidInstanceID.NotFound":
+                if error_code(error) not in ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed"):
                     raise
                 return None
         return list(_instances(page))
@@ -188,10 +228,6 @@ class Instances:
             paginator = self._aws.client("ec2").get_paginator("describe_instances")
             pages = paginator.paginate(Filters=_filters(filters), IncludeManagedResources=True, PaginationConfig=_PAGE)
             return [instance for page in pages for instance in _instances(page)]
-
-
-def _batches(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[start : start + MAX_FILTER_VALUES] for start in range(0, len(ids), MAX_FILTER_VALUES))
 
 
 def _filters(filters: Mapping[str, list[str]]) -> list["FilterTypeDef"]:
@@ -217,4 +253,5 @@ def _instances(page: "DescribeInstancesResultTypeDef") -> Iterator[Instance]:
             or lifecycle == "capacity-block",
             spot=lifecycle == "spot",
             managed=bool(described.get("Operator", {}).get("Managed")),
+            zone_id=described.get("Placement", {}).get("AvailabilityZoneId", ""),
         )

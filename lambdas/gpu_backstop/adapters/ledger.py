@@ -15,7 +15,8 @@ from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.plan import BETWEEN_REBOOTS
+from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
 
 FORMAT_VERSION = 1
 
@@ -62,6 +63,8 @@ class Ledger:
             incident=incident,
             removals={key: found for key, found in removals.items() if found.incident == incident.id},
             earlier_removals={key: found for key, found in removals.items() if found.incident != incident.id},
+            reboots=all_of("reboot", Reboot),
+            notified=all_of("notified", Notified),
             quarantines=all_of("quarantine", Quarantine),
             breaker=_decode(control.get("breaker"), Breaker).after(reset),
             reset=reset,
@@ -118,13 +121,23 @@ class Ledger:
     def drop_closed_removals(self) -> None:
         state = self.read()
         still_open = _decode(self._table.get(_INCIDENT), Incident).id  # it may have opened during that scan
-        self._table.write_many(
-            deletes=[
-                ("removal", key)
-                for key, removal in state.earlier_removals.items()
-                if removal.incident != still_open and not (removal.is_draining and key in state.records)
-            ]
+        removals = (
+            ("removal", key)
+            for key, removal in state.earlier_removals.items()
+            if removal.incident != still_open and not (removal.is_draining and key in state.records)
         )
+        notified = (("notified", key) for key, one in state.notified.items() if one.incident != still_open)
+        self._table.write_many(deletes=[*removals, *notified])
+
+    def save_reboot(self, reboot: Reboot) -> None:
+        expires = int((reboot.at + BETWEEN_REBOOTS).timestamp())
+        self._table.put(_encode(("reboot", reboot.identity.key), reboot, expires=expires))
+
+    def drop_reboot(self, key: str) -> None:
+        self._table.delete(("reboot", key))
+
+    def save_notified(self, key: str, notified: Notified) -> None:
+        self._table.put(_encode(("notified", key), notified))
 
     def quarantine(self, key: str) -> Quarantine | None:
         item = self._table.get(("quarantine", key))

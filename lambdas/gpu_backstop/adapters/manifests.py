@@ -55,11 +55,17 @@ class _Condition(_Wire):
     reason: str | None = None
     message: str | None = None
     last_transition_time: Any = None
+    last_heartbeat_time: Any = None
+
+
+class _Taint(_Wire):
+    key: str = ""
 
 
 class _Spec(_Wire):
     provider_id: str | None = msgspec.field(default=None, name="providerID")
     unschedulable: bool | None = None
+    taints: list[_Taint] | None = None
 
 
 class _Status(_Wire):
@@ -103,7 +109,9 @@ def parse_node(raw: Json) -> Node:
         annotations=metadata.annotations or {},
         conditions=_conditions(status, flaws),
         accelerators=_accelerators(status.capacity or {}, status.allocatable or {}),
+        heartbeat=_heartbeat(status),
         cordoned=bool(spec.unschedulable),
+        taints=tuple(taint.key for taint in spec.taints) if spec.taints else (),
         deleting=metadata.deletion_timestamp is not None,
     )
     if instance_id is None and node.kind.is_in_our_ec2:
@@ -168,6 +176,13 @@ def _conditions(status: _Status, flaws: list[str]) -> dict[str, Condition]:
         )
         for condition in status.conditions or ()
     }
+
+
+def _heartbeat(status: _Status) -> datetime | None:
+    for condition in status.conditions or ():
+        if condition.status == "False" and condition.type == "Ready":
+            return _time(condition.last_heartbeat_time, "lastHeartbeatTime", [])
+    return None
 
 
 def _accelerators(capacity: Mapping[str, str | int], allocatable: Mapping[str, str | int]) -> dict[str, Accelerators]:

@@ -16,7 +16,7 @@ from gpu_backstop.core.removal.brakes import Brakes, Breaker, Pause, Reset
 from gpu_backstop.core.removal.forecast import Forecast, forecast
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
 
 # What cut us off from the cluster may have cut off its kubelets too, and they take a while to report again.
 BLIND_FOR = timedelta(minutes=5)
@@ -56,6 +56,8 @@ class LedgerState:
     pause: Pause | None = None
     quotes: Mapping[str, Quote] = field(default_factory=dict)
     earlier_removals: Mapping[str, Removal] = field(default_factory=dict)  # of closed incidents
+    reboots: Mapping[str, Reboot] = field(default_factory=dict)
+    notified: Mapping[str, Notified] = field(default_factory=dict)
 
     @property
     def brakes(self) -> Brakes:
@@ -76,10 +78,11 @@ class LedgerState:
 
     def after_scan(self, snapshot: Snapshot, policy: Policy, now: datetime) -> "LedgerState":
         times, before = ScanTimes(now, self.probe.last_seen), self.probe
-        blackouts = find_blackouts(snapshot, before.blackouts, now)
-        records = mark_silent(observe_all(snapshot, self.records, self.quarantines, times, policy), snapshot, blackouts)
+        records = observe_all(snapshot, self.records, self.quarantines, times, policy)
+        blackouts = find_blackouts(snapshot, records, before.blackouts, now)
+        records = mark_silent(records, snapshot, blackouts, dry_run=policy.dry_run)
         was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
-        is_back = now - times.previous > BLIND_FOR or (times.had_gap and was_reconnecting)
+        is_back = times.had_gap_over(BLIND_FOR) or (times.had_gap and was_reconnecting)
         probe = replace(
             before,
             last_seen=now,
@@ -97,7 +100,9 @@ class LedgerState:
     def plan(self, policy: Policy, now: datetime) -> Plan:
         seeing_since = self.seeing_since(now)
         not_before = seeing_since + RECONNECT_GRACE if seeing_since else None
-        return Plan(policy, self.incident, self.records, self.removals, self.probe.blackouts, not_before, now)
+        return Plan(
+            policy, self.incident, self.records, self.removals, self.reboots, self.probe.blackouts, not_before, now
+        )
 
     def forecast(self, policy: Policy, now: datetime) -> dict[str, Forecast]:
         return forecast(self.plan(policy, now), self.brakes)

@@ -1,8 +1,10 @@
 """The settings that decide what happens to a node. `gpu_backstop.settings` adds those that shape the stack."""
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from enum import StrEnum
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -12,7 +14,6 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
-    ValidationInfo,
     WithJsonSchema,
     field_validator,
     model_validator,
@@ -40,6 +41,14 @@ class Finding(StrEnum):
         return self in (Finding.DEGRADED, Finding.NO_GPU, Finding.SUSPECT)
 
 
+class Action(StrEnum):
+    """What is done about a node that is due, the most cautious last."""
+
+    REMOVE = "remove"
+    REBOOT = "reboot"
+    NOTIFY = "notify"
+
+
 def _read_duration(value: object) -> timedelta:
     return value if isinstance(value, timedelta) else parse_duration(str(value))
 
@@ -55,6 +64,12 @@ def _refuse_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
+
+
+def _refuse_suspects(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    if Finding.SUSPECT in findings:
+        raise ValueError("suspect nodes are never removed: their signal does not show that they are useless")
+    return findings
 
 
 def _check_selector(text: str) -> str:
@@ -73,14 +88,27 @@ Count = Annotated[int, BeforeValidator(_refuse_boolean)]
 Price = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
 Selector = Annotated[str, AfterValidator(_check_selector)]
 
-_SHORTEST = {
-    "alert_after": timedelta(minutes=5),
-    "repeat_every": timedelta(minutes=1),
-    "recovery": timedelta(minutes=1),
-    "remind_every": timedelta(minutes=1),
-    "warn_after": timedelta(minutes=1),
-}
+Findings = Annotated[tuple[Finding, ...], AfterValidator(_refuse_suspects)]
+Percent = Annotated[float, Field(gt=0, le=100), BeforeValidator(_refuse_boolean)]
+InBlackout = Literal["remove", "notify"]
+
 _LONGEST = timedelta(days=30)
+
+
+def _at_least(minutes: int) -> AfterValidator:
+    def check(duration: timedelta) -> timedelta:
+        if not (shortest := timedelta(minutes=minutes)) <= duration <= _LONGEST:
+            raise ValueError(f"must be between {write_duration(shortest)} and {write_duration(_LONGEST)}")
+        return duration
+
+    return AfterValidator(check)
+
+
+Grace = Annotated[Duration, _at_least(0)]
+Interval = Annotated[Duration, _at_least(1)]
+Deadline = Annotated[Duration, _at_least(5)]
+
+DEFAULT_RULE = "default"  # the name of the top-level settings, which apply where no rule matches
 CLUSTER_NAME = r"^[0-9A-Za-z][A-Za-z0-9_-]{0,99}$"
 
 
@@ -107,27 +135,55 @@ class BreakerPolicy(Section):
         return self
 
 
+class Rule(Section):
+    """Settings for some nodes. What it leaves out is taken from the top level."""
+
+    match: Selector = Field(description="A label selector. The first rule that matches a node applies.")
+    action: Action | None = None
+    blackout: InBlackout | None = None
+    remove: Annotated[Findings | None, OneOrMany] = None
+    alert_after: Deadline | None = None
+    settle: Grace | None = None
+    warn_after: Interval | None = None
+    boot_grace: Grace | None = None
+    spare_working: Grace | None = None
+    working_above: Percent | None = None
+
+    @property
+    def overrides(self) -> dict[str, object]:
+        return {key: value for key, value in self if key != "match" and value is not None}
+
+
 class Policy(Section):
     cluster: str = Field(description="The EKS cluster's name.", json_schema_extra={"pattern": CLUSTER_NAME})
     scope: Literal["gpu", "all"] = Field(default="gpu", description="Watch accelerator nodes, or every node.")
-    remove: Annotated[tuple[Finding, ...], OneOrMany] = Field(
+    remove: Annotated[Findings, OneOrMany] = Field(
         default=(Finding.DOWN,), description="The findings that cost a node. The others only get a notice."
     )
     exclude: Annotated[tuple[Selector, ...], OneOrMany] = Field(
         default=(), description="Label selectors. A node that matches any of them is held."
     )
+    action: Action = Field(default=Action.REMOVE, description="Remove a due node, reboot it first, or only mail.")
+    blackout: InBlackout = Field(default="remove", description="Remove the nodes of a blackout, or only mail.")
     dry_run: bool = Field(default=False, description="Mail what would happen, and hold no right to do it.")
     quarantine: bool = Field(default=False, description="Cordon a `degraded` node at once, until it is readmitted.")
-    alert_after: Duration = Field(default=timedelta(minutes=45), description="Failed time before mail and removal.")
-    repeat_every: Duration = Field(default=timedelta(minutes=15), description="Time between an incident's rounds.")
-    settle: Duration = Field(
+    alert_after: Deadline = Field(default=timedelta(minutes=45), description="Failed time before mail and removal.")
+    repeat_every: Interval = Field(default=timedelta(minutes=15), description="Time between an incident's rounds.")
+    settle: Grace = Field(
         default=timedelta(minutes=5), description="Unbroken `down` time after which a node goes with an overdue one."
     )
-    boot_grace: Duration = Field(default=timedelta(minutes=20), description="A node younger than this is left to boot.")
-    recovery: Duration = Field(default=timedelta(minutes=10), description="Healthy time that clears a node's clock.")
-    drain_grace: Duration = Field(default=timedelta(minutes=10), description="Time a Ready node gets to drain.")
-    remind_every: Duration = Field(default=timedelta(hours=4), description="Time between reminders of a notice.")
-    warn_after: Duration | None = Field(default=None, description="Failed time before a heads-up. Off by default.")
+    boot_grace: Grace = Field(default=timedelta(minutes=20), description="A node younger than this is left to boot.")
+    recovery: Interval = Field(default=timedelta(minutes=10), description="Healthy time that clears a node's clock.")
+    drain_grace: Grace = Field(default=timedelta(minutes=10), description="Time a Ready node gets to drain.")
+    remind_every: Interval = Field(default=timedelta(hours=4), description="Time between reminders of a notice.")
+    warn_after: Interval | None = Field(default=None, description="Failed time before a heads-up. Off by default.")
+    spare_working: Grace = Field(
+        default=timedelta(hours=2), description="How long past its deadline a node whose GPUs still work is kept."
+    )
+    working_above: Percent = Field(default=40, description="The GPU power, in percent, that counts as working.")
+    rules: Annotated[tuple[Rule, ...], OneOrMany] = Field(
+        default=(), max_length=20, description="Settings for some nodes, by label. The first match wins."
+    )
     breaker: BreakerPolicy = Field(default=BreakerPolicy(), description="The limit on risky actions.")
     prices: dict[str, Price] = Field(
         default_factory=dict, description="Your own dollars an hour, by instance type. They override AWS's."
@@ -142,28 +198,20 @@ class Policy(Section):
             )
         return name
 
-    @field_validator("remove")
-    @classmethod
-    def _never_remove_suspects(cls, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        if Finding.SUSPECT in findings:
-            raise ValueError("suspect nodes are never removed: their signal does not show that they are useless")
-        return findings
-
-    @field_validator(*_SHORTEST, "settle", "boot_grace", "drain_grace")
-    @classmethod
-    def _check_range(cls, duration: timedelta | None, info: ValidationInfo) -> timedelta | None:
-        shortest = _SHORTEST.get(info.field_name or "", timedelta())
-        if duration is not None and not shortest <= duration <= _LONGEST:
-            raise ValueError(f"must be between {write_duration(shortest)} and {write_duration(_LONGEST)}")
-        return duration
-
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        alert_after = f"alert_after ({write_duration(self.alert_after)})"
-        if self.warn_after is not None and self.warn_after >= self.alert_after:
-            raise ValueError(f"warn_after ({write_duration(self.warn_after)}) must be shorter than {alert_after}")
-        if self.settle > self.alert_after:
-            raise ValueError(f"settle ({write_duration(self.settle)}) must not be longer than {alert_after}")
+        matches = [rule.match for rule in self.rules]
+        if twice := next((match for match in matches if matches.count(match) > 1), None):
+            raise ValueError(f"two rules match {twice!r}, and only the first would apply")
+        if DEFAULT_RULE in matches:
+            raise ValueError(f"a rule cannot match {DEFAULT_RULE!r}: put the settings for all nodes at the top level")
+        for name, rule in reversed([*self.by_rule.items()]):
+            where = "" if name == DEFAULT_RULE else f", in the rule for {name!r}"
+            alert_after = f"alert_after ({write_duration(rule.alert_after)}){where}"
+            if rule.warn_after is not None and rule.warn_after >= rule.alert_after:
+                raise ValueError(f"warn_after ({write_duration(rule.warn_after)}) must be shorter than {alert_after}")
+            if rule.settle > rule.alert_after:
+                raise ValueError(f"settle ({write_duration(rule.settle)}) must not be longer than {alert_after}")
         if "remind_every" in self.model_fields_set and self.remind_every < self.repeat_every:
             raise ValueError(
                 f"remind_every ({write_duration(self.remind_every)}) must not be shorter than "
@@ -172,14 +220,41 @@ class Policy(Section):
         return self
 
     @property
+    def by_rule(self) -> "Mapping[str, Policy]":
+        """The settings under each rule, by its selector, and last those of `DEFAULT_RULE`. These have no rules."""
+        return self._by_rule if self.rules else {DEFAULT_RULE: self}
+
+    @cached_property
+    def _by_rule(self) -> "Mapping[str, Policy]":
+        overrides = {**{rule.match: rule.overrides for rule in self.rules}, DEFAULT_RULE: {}}
+        return {name: self.model_copy(update={**keys, "rules": ()}) for name, keys in overrides.items()}
+
+    def acts_on(self, finding: Finding) -> bool:
+        """Under some rule."""
+        return any(finding in rule.remove for rule in self.by_rule.values())
+
+    @property
     def removes_nodes(self) -> bool:
         """The round may change the cluster and EC2."""
-        return bool(self.remove) and not self.dry_run
+        return any(rule.remove for rule in self._acting)
 
     @property
     def drains_nodes(self) -> bool:
         """The round may cordon a Ready node before it removes it."""
-        return self.removes_nodes and any(finding.may_be_working for finding in self.remove)
+        return any(finding.may_be_working for rule in self._acting for finding in rule.remove)
+
+    @property
+    def reboots_nodes(self) -> bool:
+        return any(rule.action is Action.REBOOT and Finding.DOWN in rule.remove for rule in self._acting)
+
+    @property
+    def keeps_receipts(self) -> bool:
+        """The round stores them, if only of nodes that it mails about."""
+        return not self.dry_run and any(rule.remove for rule in self.by_rule.values())
+
+    @property
+    def _acting(self) -> "list[Policy]":
+        return [rule for rule in self.by_rule.values() if rule.action is not Action.NOTIFY and not self.dry_run]
 
     @property
     def quarantines_nodes(self) -> bool:

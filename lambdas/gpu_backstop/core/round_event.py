@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.removal.progress import Outcome
 from gpu_backstop.core.removal.steps import Acted, Wait, WouldAct
+from gpu_backstop.core.rules import rule_name
 
 _MOST_NODES = 100
 
@@ -29,6 +31,8 @@ def round_event(
             "pool": record.identity.pool,
             "finding": record.finding,
             "failed_minutes": record.failed_for(now) // timedelta(minutes=1),
+            "rule": rule_name(prices.policy, record.rules),
+            "verdict": record.signs.verdict if record.signs else Verdict.UNKNOWN,
             "action": step.action if isinstance(step, Acted) else None,
             "held_up_by": step.reason if isinstance(step, Wait) else "dry-run" if isinstance(step, WouldAct) else None,
         }

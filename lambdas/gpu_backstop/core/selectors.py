@@ -40,5 +40,11 @@ def parse_selector(text: str) -> tuple[Requirement, ...]:
     return tuple(requirements)
 
 
+def may_select(selector: str, some_labels: Mapping[str, str]) -> bool | None:
+    """From only some of an object's labels. None if the others would decide."""
+    answers = {one.is_met(some_labels) if one.key in some_labels else None for one in parse_selector(selector)}
+    return False if False in answers else None if None in answers else True
+
+
 def selects(selector: str, labels: Mapping[str, str]) -> bool:
     return all(requirement.is_met(labels) for requirement in parse_selector(selector))

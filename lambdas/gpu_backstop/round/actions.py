@@ -13,10 +13,13 @@ from gpu_backstop.core.times import write_time
 
 
 def perform(backstop: Backstop, action: RemovalAction, machine: Machine, name: str, drain_until: datetime) -> None:
-    """Raises Conflict if the machine has changed since it was read. Every action is harmless to repeat."""
+    """Raises Conflict if the machine has changed since it was read. Only a reboot does harm if it is repeated."""
     if action is RemovalAction.TERMINATE:
         _require_same_node(backstop, machine, name)
         backstop.instances.terminate(machine.key)
+    elif action is RemovalAction.REBOOT:
+        _require_same_node(backstop, machine, name)
+        backstop.instances.reboot(machine.key)
     elif action is RemovalAction.DELETE_CLAIM and machine.claim:
         _delete_claim(backstop, machine, machine.claim, name, drain_until)
     elif action is RemovalAction.CORDON and machine.node and not machine.node.cordoned:

@@ -6,18 +6,28 @@ from datetime import datetime
 
 from gpu_backstop.adapters.aws import error_message
 from gpu_backstop.adapters.ec2 import Protected, Throttled, Unreadable
-from gpu_backstop.adapters.kube_http import Conflict, Overloaded
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Overloaded
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
 from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.policy import Action
 from gpu_backstop.core.removal.brakes import is_guarded
 from gpu_backstop.core.removal.decision import decide
 from gpu_backstop.core.removal.escalation import as_acted, is_leftover
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.progress import Outcome, ReceiptSummary, Removal, continuing, removal_record_for
-from gpu_backstop.core.removal.receipts import why_removed
+from gpu_backstop.core.removal.progress import (
+    Notified,
+    Outcome,
+    Reboot,
+    ReceiptSummary,
+    Removal,
+    continuing,
+    is_of_this_failure,
+    removal_record_for,
+)
+from gpu_backstop.core.removal.receipts import why_due
 from gpu_backstop.core.removal.steps import Act, Acted, BlockedBy, RemovalAction, Step, Wait, WouldAct
 from gpu_backstop.receipt_writer import ReceiptDecision, ReceiptWriter
 from gpu_backstop.round.actions import delete_leftover, perform, unstamp
@@ -33,11 +43,12 @@ class Remover:
     def __init__(self, backstop: Backstop, scan: Scan, plan: Plan, brakes: BrakeCheck, writer: ReceiptWriter) -> None:
         self._backstop = backstop
         self._scan = scan
-        self._plan = plan
         self._brakes = brakes
         self._writer = writer
         self._summaries: dict[str, ReceiptSummary] = {}
         self.removals = dict(plan.removals)
+        self.reboots = dict(plan.reboots)
+        self._plan = replace(plan, removals=self.removals, reboots=self.reboots)  # which so follows what we do
 
     def remove(self, due: Sequence[MachineRecord], until: datetime) -> dict[str, Outcome]:
         """One outcome for each of `due`. Those not begun by `until` are queued."""
@@ -93,6 +104,8 @@ class Remover:
         machine = self._scan.snapshot.machines[scanned.key]
         machine = replace(machine, instance=machine.instance or self._backstop.instances.look_up_one(machine.key))
         step = self._decide(machine, scanned)
+        if step == Wait(BlockedBy.NOTIFY):
+            self._keep_evidence(machine, scanned)
         if isinstance(step, Acted | Wait):
             return step
         self._write_receipt(machine, scanned, step.action)
@@ -104,6 +117,8 @@ class Remover:
         if not isinstance(step, Act):
             return step
         assert fresh.record  # nothing is done to a machine without one
+        if step.action is RemovalAction.REBOOT:
+            return self._record_and_reboot(fresh.machine, fresh.record)
         return self._record_and_act(step, fresh.machine, fresh.record)
 
     def _decide(self, machine: Machine, record: MachineRecord | None) -> Step:
@@ -117,12 +132,40 @@ class Remover:
             self._save(replace(removal, done=True))
         return step
 
-    def _write_receipt(self, machine: Machine, record: MachineRecord, action: RemovalAction) -> None:
+    def _write_receipt(self, machine: Machine, record: MachineRecord, action: str) -> None:
         """One receipt serves all the steps of a removal."""
         if record.key not in self._summaries and not self._summary_of(record).receipt:
-            incident, reason = self._plan.incident, why_removed(record, self._plan.policy, self._backstop.now())
+            incident, reason = self._plan.incident, why_due(record, self._plan, self._backstop.now())
             decision = ReceiptDecision(action, reason, incident.due_at or self._plan.at, incident.id)
             self._summaries[record.key] = self._writer.write(machine, record, decision)
+
+    def _keep_evidence(self, machine: Machine, record: MachineRecord) -> None:
+        """One receipt for a node that is only mailed about. Each round's mail repeats its clues."""
+        earlier, incident = self._scan.state.notified.get(record.key), self._plan.incident.id or ""
+        if earlier and earlier.incident == incident and is_of_this_failure(earlier.at, record):
+            self._summaries[record.key] = earlier.summary
+            return
+        self._write_receipt(machine, record, Action.NOTIFY)
+        if (summary := self._summary_of(record)).receipt:
+            self._backstop.ledger.save_notified(record.key, Notified(incident, self._backstop.now(), summary))
+
+    def _record_and_reboot(self, machine: Machine, record: MachineRecord) -> Acted | Wait:
+        """It is never tried twice. A request that reached EC2 and failed may still have taken effect."""
+        backstop, key = self._backstop, record.key
+        if not self._brakes.acquire(record):
+            return Wait(BlockedBy.BREAKER)
+        reboot = Reboot(record.identity, self._plan.incident.due_at or self._plan.at, backstop.now())
+        backstop.ledger.save_reboot(reboot := replace(reboot, summary=self._summary_of(record)))
+        self.reboots[key] = reboot
+        try:
+            perform(backstop, RemovalAction.REBOOT, machine, record.identity.name, reboot.at)
+        except (Throttled, ClusterError):
+            backstop.ledger.drop_reboot(key)
+            del self.reboots[key]
+            raise
+        backstop.ledger.save_reboot(reboot := replace(reboot, done=True))
+        self.reboots[key] = reboot
+        return Acted(RemovalAction.REBOOT)
 
     def _record_and_act(self, step: Act, machine: Machine, record: MachineRecord) -> Acted | Wait:
         plan, earlier = self._plan, self.removals.get(record.key)

@@ -20,6 +20,7 @@ from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Outcome, newly_ended, resumed
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.round_event import round_event
+from gpu_backstop.outside_evidence import with_signs_of_life
 from gpu_backstop.receipt_writer import ReceiptWriter
 from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.remover import Remover
@@ -58,7 +59,7 @@ def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
 
 def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
     """Stops are written down at once: EC2 forgets a terminated instance within the hour."""
-    state = scan.state
+    state = with_signs_of_life(backstop, scan.state)
     changed = newly_ended(state.removals, scan.snapshot, scan.at)
     for removal in resumed(state.earlier_removals, state.records, scan.snapshot):
         changed[removal.identity.key] = replace(removal, incident=incident.id or "")
@@ -71,10 +72,9 @@ def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> Stat
     closing = plan.is_over and not scan.snapshot.ec2_error
     state, outcomes = _remove(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
     backlog = _waiting_for(outcomes, *_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
-    young = [] if plan.due else [record.key for record in plan.too_young]
 
     def await_mail(incident: Incident) -> Incident:
-        return incidents.await_mail(incidents.wait_for(incident, young, scan.at), backlog, closing=closing)
+        return incidents.await_mail(plan.remembered_in(incident), backlog, closing=closing)
 
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
@@ -106,7 +106,8 @@ def _remove(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tu
         remover = Remover(backstop, scan, plan, brakes, writer)
         outcomes = remover.remove(due, until)
         remover.tidy(until)
-    return replace(scan.state, removals=remover.removals, breaker=brakes.breaker), {r.key: outcomes[r.key] for r in due}
+    state = replace(scan.state, removals=remover.removals, reboots=remover.reboots, breaker=brakes.breaker)
+    return state, {r.key: outcomes[r.key] for r in due}
 
 
 def _waiting_for(outcomes: Mapping[str, Outcome], *reasons: BlockedBy) -> list[str]:

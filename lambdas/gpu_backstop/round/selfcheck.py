@@ -1,6 +1,6 @@
 """Proving the round's rights without using them: daily, and in a fire drill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
@@ -47,24 +47,20 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     target = next(
         (i for i in found if i.state is InstanceState.RUNNING and not i.managed and is_owned(i.tags, cluster)), None
     )
-    if target:
-        yield _protection(backstop, target.id)
-    if target and backstop.policy.removes_nodes:
-        name = f"{TERMINATE_CHECK} (dry run on {target.id})"
-        try:
-            instances.try_terminate(target.id)
-        except Protected:
-            yield Check(name)  # it got past IAM to be told so
-        except Ec2Error as error:
-            yield Check(name, str(error), _DEPLOY_AGAIN)
-        else:
-            yield Check(name)
+    if target is None:
+        return
+    yield _try("EC2: read termination protection", instances.is_protected, target.id)
+    if backstop.policy.reboots_nodes:
+        yield _try(f"EC2: reboot instances (dry run on {target.id})", instances.try_reboot, target.id)
+    if backstop.policy.removes_nodes:
+        yield _try(f"{TERMINATE_CHECK} (dry run on {target.id})", instances.try_terminate, target.id)
 
 
-def _protection(backstop: Backstop, instance_id: str) -> Check:
-    name = "EC2: read termination protection"
+def _try(name: str, call: Callable[[str], object], instance_id: str) -> Check:
     try:
-        backstop.instances.is_protected(instance_id)
+        call(instance_id)
+    except Protected:
+        pass  # it got past IAM to be told so
     except Ec2Error as error:
         return Check(name, str(error), _DEPLOY_AGAIN)
     return Check(name)

@@ -79,7 +79,7 @@ def test_many_long_gone_instances_cost_few_calls_and_hide_no_known_one(ec2):
     stub.add_response("describe_instances", page())
     stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
     stub.add_response("describe_instances", page(described(ids[-1])), asked_for(ids[-1]))
-    for _ in range(50):
+    for _ in range(49):
         stub.add_client_error("describe_instances", "InvalidInstanceID.NotFound")
     assert instances.look_up(ids, known=ids[-1:])[-1].state is InstanceState.RUNNING
 

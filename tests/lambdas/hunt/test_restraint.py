@@ -2,11 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
 from gpu_backstop.adapters.ec2 import Ec2Error
-from testing.hunt.fleet import MINUTE, written
+from testing.hunt.fleet import EPOCH, MINUTE, written
 from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
 
 DEGRADED_TOO = ("down", "degraded")
@@ -131,3 +132,53 @@ def test_an_instance_that_is_gone_is_not_called_untagged():
 
 def _failing_as_in_a_disrupted_zone(ids, known):
     raise Ec2Error("only a lookup by InstanceIds works")
+
+
+def test_a_blackout_that_is_ending_as_sight_returns_still_gets_its_warning():
+    rig = outage(*["karpenter"] * 8, fate="recovers")
+    rig.wait_until(1)
+    rig.outages.add("kubernetes")
+    for server in rig.fleet.servers:
+        rig.fleet.goes_silent(server)
+    rig.wait(40 * MINUTE - 30)
+    rig.outages.clear()
+    for server in rig.fleet.servers[:2]:
+        rig.fleet.recovers(server)
+    rig.wait_until(57)
+    assert {minute for minute, _, _ in rig.deeds()} == {56}
+    assert all(mail.action_needed for mail in rig.mails)
+
+
+def test_a_warning_that_was_given_in_a_dry_run_is_given_again():
+    rig = outage(*["group"] * 5, dry_run=True)
+    rig.wait_until(34)
+    rig.deploy(dry_run=False)
+    rig.wait_until(50)
+    assert {minute for minute, _, _ in rig.deeds()} == {50}
+
+
+@pytest.mark.parametrize("brake", ["hold", "pause"])
+def test_the_year_9999_means_for_ever(brake):
+    rig = outage(*["group"] * 5, fate="fails")
+    seconds = (datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC) - EPOCH).total_seconds()
+    rig.fleet.is_held(rig.fleet.servers[0], seconds) if brake == "hold" else rig.pause(seconds)
+    rig.wait_until(6)
+    assert len(rig.deeds()) == (4 if brake == "hold" else 0)
+    assert "round failed" not in rig.mails[-1].subject
+
+
+def test_no_all_clear_hides_a_deleted_nodeclaim_that_cannot_be_listed():
+    rig = outage("karpenter")
+    rig.fleet.controllers_work = False
+    rig.wait_until(15)
+    rig.fleet.recovers(rig.fleet.servers[0])
+    rig.outages.add("nodeclaims")
+    rig.wait_until(22)
+    assert (rig.mails[-1].kind, rig.mails[-1].action_needed) == ("clear", True)
+
+
+def test_throttling_that_outlasts_a_round_asks_for_action():
+    rig = outage("group")
+    whenever(rig, "describe_instance_attribute", lambda: "throttle")
+    rig.wait_until(21)
+    assert [mail.action_needed for mail in rig.mails] == [False, True]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
-from gpu_backstop_cli.doctor import access, first_line, network, stack
+from gpu_backstop_cli.doctor import access, first_line, network, rules, stack
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
 from gpu_backstop_cli.failures import FAILURES, explain_failure
 from gpu_backstop_cli.options import Target
@@ -18,6 +18,8 @@ CHECKS: dict[str, Callable[[Subject], Verdict]] = {
     "endpoint": network.endpoint,
     "vpc egress": network.egress,
     "instance tags": access.instance_tags,
+    "selectors": rules.selectors,
+    "gpu power": rules.gpu_power,
     "stack": stack.deployed_as_written,
     "subscribers": stack.subscribers,
     "access entries": access.access_entries,

@@ -11,15 +11,17 @@ from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeCla
 from gpu_backstop.core.fleet.ownership import owner_tags
 from gpu_backstop.core.health.blackouts import widest
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import assemble, filter_nodes
+from gpu_backstop.core.health.snapshot import assemble, filter_nodes, in_scope
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.eligibility import needs_quarantine
 from gpu_backstop.core.removal.escalation import next_action
+from gpu_backstop.core.removal.plan import REBOOT_TAKES
 from gpu_backstop.core.removal.steps import Act, RemovalAction
 from gpu_backstop.core.wording import cost_lines, count, dollars, grouped, join_first, nodes
 from gpu_backstop_cli.output import columns, say, say_marked, stamp, utc
+from gpu_backstop_cli.selectors import unused_selectors
 from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
 
 # With the last look this long ago, each clock starts when the cluster says that its fault did.
@@ -43,7 +45,8 @@ class ClusterObjects:
 class Explanation:
     def __init__(self, objects: ClusterObjects, policy: Policy, now: datetime) -> None:
         self._objects, self._policy, self._now = objects, policy, now
-        self._snapshot = snapshot = assemble(filter_nodes(objects.nodes, (), policy), {}, claims=objects.claims)
+        nodes = (replace(node, heartbeat=None) for node in objects.nodes)  # in a saved file, an old one shows nothing
+        self._snapshot = snapshot = assemble(filter_nodes(nodes, (), policy), {}, claims=objects.claims)
         self._state = _as_if_watched(LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now))
         regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
@@ -106,12 +109,16 @@ class Explanation:
             lines.insert(0, "Cordoned at once, as quarantine is on.")
         if at := self._failed.removal_at(record):
             return lines if policy.dry_run else [*lines, *self._describe_steps(record, at)]
-        notice = record.clock.reaches(policy.alert_after) if record.clock else self._now
+        notice = record.clock.reaches(record.rule(policy).alert_after) if record.clock else self._now
         when = "now" if notice <= self._now else f"at {utc(notice, self._now)}"
+        if self._failed.is_only_mailed(record):
+            return [*lines, f"An incident mail is due {when}, and again every {format_duration(policy.repeat_every)}."]
         return [*lines, f"A notice is due {when}, and again every {format_duration(policy.remind_every)}."]
 
     def _describe_steps(self, record: MachineRecord, at: datetime) -> list[str]:
         """As if its instance ran and had the cluster's tag, and a Karpenter node had its NodeClaim."""
+        if self._failed.is_rebooted_first(record):
+            return [f"If it is not Ready {format_duration(REBOOT_TAKES)} after that, the next round removes it."]
         machine = self._snapshot.machines[record.key]
         has_claim = record.identity.kind.has_claim
         assumed = replace(
@@ -128,17 +135,18 @@ class Explanation:
         ]
 
     def _warnings(self) -> list[str]:
-        return [
+        watched = [node for node in self._objects.nodes if in_scope(node, self._policy)]
+        return unused_selectors(self._policy, watched) + [
             f"Blackout: {blackout.silent} of {blackout.running} nodes in {blackout.where} are silent. "
             "The cause is probably the network or the control plane."
             for blackout in widest(self._state.probe.blackouts)
         ]
 
     def _unknowns(self) -> list[str]:
-        objects, wait = self._objects, format_duration(self._policy.alert_after)
+        objects, wait = self._objects, format_duration(min(rule.alert_after for rule in self._policy.by_rule.values()))
         unknowns = [
             "Without EC2: whether an instance still runs, or is protected, tagged, held by a tag or on a reservation; "
-            "and instances with no Node.",
+            "its status checks and GPU power; and instances with no Node.",
             "Without the ledger: earlier failed spells, pauses, quarantines and the breaker. Times run from each "
             "condition's lastTransitionTime, which restarts at every flap.",
             f"The times above are for a backstop that was already watching. A new one removes nothing for {wait}.",

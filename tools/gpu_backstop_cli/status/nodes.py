@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from gpu_backstop.core.costs.pricing import Bill, PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.listing import BRAKED, describe_exemptions
 from gpu_backstop.core.policy import Policy
@@ -13,7 +14,8 @@ from gpu_backstop.core.removal.brakes import breaker_limit, is_guarded
 from gpu_backstop.core.removal.eligibility import is_overdue, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.progress import Removal
-from gpu_backstop.core.removal.steps import Wait
+from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.rules import rule_name
 from gpu_backstop.core.wording import count
 from gpu_backstop_cli.output import stamp, utc
 
@@ -35,7 +37,19 @@ class FailedNodes:
                 return max(self._state.incident.due_at or self._now, self._now)
         return None
 
+    def is_rebooted_first(self, record: MachineRecord) -> bool:
+        forecast = self._forecasts.get(record.key)
+        return isinstance(forecast, Due) and forecast.is_reboot
+
+    def is_only_mailed(self, record: MachineRecord) -> bool:
+        return self._forecasts.get(record.key) == Wait(BlockedBy.NOTIFY)
+
     def describe_fate(self, record: MachineRecord) -> list[str]:
+        rule = [f"Rule: {rule_name(self._policy, record.rules)}."] if self._policy.rules else []
+        signs = [f"Signs of life: {record.signs.verdict}; {record.signs.evidence}."] if record.signs else []
+        return [*rule, *signs, *self._describe_forecast(record)]
+
+    def _describe_forecast(self, record: MachineRecord) -> list[str]:
         lines = describe_exemptions(record, self._policy, self._now)
         match self._forecasts.get(record.key):
             case Removal() as removal:
@@ -43,11 +57,14 @@ class FailedNodes:
             case Wait(reason):
                 return [*lines, BRAKED[reason]]
             case Due() as due if self._policy.dry_run:
-                return [*lines, f"Due for removal {self._when(due)}, but dry_run is on: it is only mailed."]
+                return [
+                    *lines,
+                    f"{self._describe_due(due)}, but dry_run is on: it is only mailed.",
+                ]
             case Due() as due:
                 return [
                     *lines,
-                    f"Due for removal {self._when(due)}, unless it recovers.",
+                    f"{self._describe_due(due)}, unless it recovers.",
                     *self._breaker_caveat(record),
                 ]
         return lines
@@ -69,6 +86,9 @@ class FailedNodes:
             "zone": identity.zone or None,
             "reserved": identity.reserved,
             "quarantined": record.quarantined,
+            "rule": rule_name(self._policy, record.rules),
+            "verdict": record.signs.verdict if record.signs else Verdict.UNKNOWN,
+            "signs_of_life": record.signs.evidence if record.signs else None,
             "spared_for": sorted(spare_reasons(record, self._policy, self._now)),
             "overdue": is_overdue(record, self._policy, self._now),
             "removal_at": stamp(self.removal_at(record)),
@@ -76,11 +96,11 @@ class FailedNodes:
             "flaws": record.flaws,
         }
 
-    def _when(self, due: Due) -> str:
+    def _describe_due(self, due: Due) -> str:
         earliest, latest = ("now" if at <= self._now else utc(at, self._now) for at in (due.earliest, due.latest))
-        if earliest != latest:
-            return f"between {earliest} and {latest}"
-        return "now" if due.earliest <= self._now else f"at {earliest}"
+        when = "now" if due.earliest <= self._now else f"at {earliest}"
+        when = when if earliest == latest else f"between {earliest} and {latest}"
+        return f"Due for {'a reboot' if due.is_reboot else 'removal'} {when}"
 
     def _breaker_caveat(self, record: MachineRecord) -> list[str]:
         breaker = self._policy.breaker

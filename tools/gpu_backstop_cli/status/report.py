@@ -1,12 +1,14 @@
-"""A deployed backstop at a glance. It is read from the ledger alone, so it is as fresh as the last probe."""
+"""A deployed backstop at a glance. Its nodes are read from the ledger, so they are as fresh as the last probe."""
 
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.wording import cost_lines, count, dollars, nodes
+from gpu_backstop.outside_evidence import with_signs_of_life
 from gpu_backstop_cli.output import say, say_marked, stamp, utc
 from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
+from gpu_backstop_cli.status.holds import healthy_holds
 from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
 from gpu_backstop_cli.status.probe_health import probe_problems
 
@@ -14,9 +16,10 @@ from gpu_backstop_cli.status.probe_health import probe_problems
 class Status:
     def __init__(self, backstop: Backstop) -> None:
         self._site, self._policy = backstop.site, backstop.policy
-        self._state = state = backstop.ledger.read()
+        self._state = state = with_signs_of_life(backstop, backstop.ledger.read())
         self._now = backstop.now()
         self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now)
+        self._holds = healthy_holds(backstop, state, self._now)
         self.probe_problems = probe_problems(state.probe, self._now)
 
     def as_json(self) -> dict[str, object]:
@@ -48,6 +51,7 @@ class Status:
             "breaker": breaker_json(state, self._policy.breaker, self._now),
             "in_scope": state.probe.in_scope if state.probe.last_seen else None,
             "nodes": [failed.node_json(record, failed.describe_fate) for record in failed.records],
+            "holds_on_healthy_nodes": self._holds.as_json(),
             "cost": bill_json(failed.bill),
         }
 
@@ -62,6 +66,8 @@ class Status:
             say_marked("PROBE", "bold", f"Last ran at {utc(probe.last_run, self._now)}, and can see.")
         say_marked("INCIDENT", "bold", *self._describe_incident())
         say_marked("BRAKES", "bold", *self._describe_brakes())
+        if holds := self._holds.describe(self._now):
+            say_marked("HOLDS", "bold", *holds)
         if cost := self._describe_cost():
             say_marked("COST", "bold", *cost)
         if probe.last_seen is None:

@@ -25,7 +25,7 @@ class NoticeHistory:
     last_digest: datetime | None = None
     blackout_since: datetime | None = None
     topics: frozenset[str] = frozenset()  # the blackout, churn and breaker trip that were mailed, while they last
-    last_warning: datetime | None = None  # the latest digest that warned of a blackout's nodes
+    last_warning: datetime | None = None  # the latest digest that warned of a removal
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,7 @@ class Digest:
     blackouts: tuple[Blackout, ...] = ()
     churns: tuple[Churn, ...] = ()
     breaker: Breaker | None = None  # if it is tripped
+    is_dry_run: bool = False
 
     @property
     def topics(self) -> frozenset[str]:
@@ -55,7 +56,7 @@ def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | No
     silent = [record for record in failed if plan.warned_until(record)]
     due = {key: one for key, one in forecast(plan, brakes).items() if isinstance(one, Due)} if silent else {}
     digest = Digest(
-        spared=tuple(r for r in failed if r.failed_for(now) >= policy.alert_after and not is_removable(r, policy, now)),
+        spared=tuple(r for r in failed if _is_past_its_deadline(r, policy, now) and not is_removable(r, policy, now)),
         found_at_install=tuple(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
@@ -64,6 +65,7 @@ def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | No
         blackouts=plan.blackouts,
         churns=tuple(churns(plan.records.values())),
         breaker=breaker if breaker.tripped_at and policy.breaker.enabled else None,
+        is_dry_run=policy.dry_run,
     )
     began = [blackout.since for blackout in plan.blackouts]
     told = replace(
@@ -83,13 +85,13 @@ def after_sending(
     marks = (
         (digest.spared, {"noticed": True}),
         (digest.heads_up, {"warned": True}),
-        (unwarned, {"blackout_warned_at": now}),
+        (unwarned, {"blackout_warned_at": now, "warned_in_dry_run": digest.is_dry_run}),
     )
     for listed, mark in marks:
         for record in (marked[record.key] for record in listed):
             if record.clock:
                 marked[record.key] = record.with_clock(replace(record.clock, **mark))
-    last_warning = now if unwarned else told.last_warning
+    last_warning = now if unwarned or _without_heads_up(digest) else told.last_warning
     return marked, replace(told, installed=True, last_digest=now, topics=digest.topics, last_warning=last_warning)
 
 
@@ -98,6 +100,7 @@ def _cannot_wait(digest: Digest, due: Mapping[str, Due], told: NoticeHistory, po
     new_trip = digest.breaker and not digest.breaker.mailed and f"breaker {digest.breaker.trip}" in new_topics
     new_blackout = "blackout" in new_topics and _is_lasting(told, now)
     last_chance = any(due[r.key].earliest - now <= policy.repeat_every + _WARN_EARLY for r in _unwarned(digest))
+    last_chance |= any(_is_past_its_deadline(r, policy, now + _WARN_EARLY) for r in _without_heads_up(digest))
     rested = told.last_warning is None or now - told.last_warning >= policy.repeat_every
     return bool(digest.found_at_install or new_trip or new_blackout or (last_chance and rested))
 
@@ -106,7 +109,7 @@ def _is_time(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime)
     news = (
         any(topic.startswith("churn") for topic in digest.topics - told.topics)
         or any(record.clock and not record.clock.noticed for record in digest.spared)
-        or any(record.clock and not record.clock.warned for record in digest.heads_up)
+        or bool(_without_heads_up(digest))
         or (_is_lasting(told, now) and bool(_unwarned(digest)))
     )
     if told.last_digest is None:
@@ -120,13 +123,19 @@ def _is_lasting(told: NoticeHistory, now: datetime) -> bool:
     return told.blackout_since is not None and now - told.blackout_since >= BLACKOUT_AFTER
 
 
+def _without_heads_up(digest: Digest) -> tuple[MachineRecord, ...]:
+    return tuple(record for record in digest.heads_up if record.clock and not record.clock.warned)
+
+
 def _unwarned(digest: Digest) -> tuple[MachineRecord, ...]:
     return tuple(record for record in digest.silent if record.clock and not record.clock.blackout_warned_at)
 
 
+def _is_past_its_deadline(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+    return record.failed_for(now) >= record.rule(policy).alert_after
+
+
 def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:
-    return (
-        policy.warn_after is not None
-        and policy.warn_after <= record.failed_for(now) < policy.alert_after
-        and is_removable(record, policy, now)
-    )
+    warn_after = record.rule(policy).warn_after
+    is_time = warn_after is not None and warn_after <= record.failed_for(now)
+    return is_time and not _is_past_its_deadline(record, policy, now) and is_removable(record, policy, now)

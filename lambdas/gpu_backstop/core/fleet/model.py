@@ -9,6 +9,8 @@ from enum import StrEnum
 NODEPOOL = "karpenter.sh/nodepool"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
+WHOLE_CLUSTER = "the cluster"
+ZONAL_SHIFT_TAINT = "eks-arc-zonal-shift/impaired-zone"
 
 _INSTANCE_ID = re.compile(r"i-(?:[0-9a-f]{8}|[0-9a-f]{17})")
 # Anchored, with at most a zone before the id: HyperPod's ids end in `-i-…` too, and those machines are not ours.
@@ -89,7 +91,9 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     accelerators: Mapping[str, Accelerators] = field(default_factory=dict)
+    heartbeat: datetime | None = None  # of a kubelet that reports Ready=False, by its own clock
     cordoned: bool = False
+    taints: tuple[str, ...] = ()  # their keys
     deleting: bool = False
     flaws: tuple[str, ...] = ()  # what was odd about the object
     legible: bool = True  # False: only its name and ids could be read
@@ -125,6 +129,11 @@ class Node:
             or self.labels.get("eks.amazonaws.com/nodegroup")
             or self.labels.get("alpha.eksctl.io/nodegroup-name", "")
         )
+
+    @property
+    def places(self) -> list[str]:
+        """Each part of the cluster that it is in, and that can go silent as a whole."""
+        return [WHOLE_CLUSTER, *(f"{what} {name}" for what, name in (("zone", self.zone), ("pool", self.pool)) if name)]
 
     @property
     def kind(self) -> NodeKind:
@@ -191,6 +200,7 @@ class Instance:
     reserved: bool = False  # on a capacity reservation or a capacity block
     spot: bool = False
     managed: bool = False  # by AWS, as in Auto Mode: the account cannot terminate it
+    zone_id: str = ""
 
     @property
     def group(self) -> str:
@@ -221,6 +231,9 @@ class Machine:
     protected: bool = False  # against termination; it is asked only of a node that is due
     other_nodes: tuple[Node, ...] = ()  # that name this instance too, or that name none and have its name
     claim_unknown: bool = False  # it may have a NodeClaim, and those could not be listed
+    zone_tainted: bool = False  # a Node in its zone has `ZONAL_SHIFT_TAINT`
+    zone_shifted: bool | None = None  # as ARC says; None if it was not or could not be asked
+    lifecycle_state: str | None = None  # in its Auto Scaling group; the same
 
     @property
     def nodes(self) -> tuple[Node, ...]:

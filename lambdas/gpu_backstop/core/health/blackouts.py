@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Node
+from gpu_backstop.core.fleet.model import WHOLE_CLUSTER, Machine
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding
@@ -13,7 +13,6 @@ from gpu_backstop.core.policy import Finding
 _PERCENT = 80
 _FEWEST_NODES = 5
 _ONSET = timedelta(minutes=10)  # a node that went silent this long before the threshold was crossed is still part of it
-_CLUSTER = "the cluster"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,52 +23,73 @@ class Blackout:
     since: datetime
 
 
-def find_blackouts(snapshot: Snapshot, before: Iterable[Blackout], now: datetime) -> tuple[Blackout, ...]:
+def find_blackouts(
+    snapshot: Snapshot, records: Mapping[str, MachineRecord], before: Iterable[Blackout], now: datetime
+) -> tuple[Blackout, ...]:
+    running, silent_since = _count(snapshot, records, now)
+    standing, found = {blackout.where: blackout for blackout in before}, []
+    for where, size in running.items():
+        times = sorted(silent_since.get(where, ()))
+        needed = -(-size * _PERCENT // 100)
+        threshold = max(needed, _FEWEST_NODES)
+        if earlier := standing.get(where):
+            # Removing silent nodes mends nothing. It ends when they are all gone, or more nodes answer than before.
+            if snapshot.ec2_error:
+                found.append(earlier)
+            elif times and (len(times) >= needed or size - len(times) <= earlier.running - earlier.silent):
+                found.append(Blackout(where, len(times), size, earlier.since))
+        elif len(times) >= threshold:
+            found.append(Blackout(where, len(times), size, times[threshold - 1]))
+        elif times and len(times) + snapshot.counts.returned.get(where, 0) >= threshold:
+            found.append(Blackout(where, len(times), size, times[0]))  # it was ending as we began to see again
+    return tuple(found)
+
+
+def _count(
+    snapshot: Snapshot, records: Mapping[str, MachineRecord], now: datetime
+) -> tuple[Counter[str], dict[str, list[datetime]]]:
+    """By place: how many nodes run, and when each silent one went silent."""
+
+    def is_off(machine: Machine) -> bool:
+        if machine.instance or not snapshot.ec2_error:
+            return not machine.may_be_running
+        return machine.key not in records or records[machine.key].stopped  # only one that we track is known to run
+
     counts = snapshot.counts
-    running = Counter({_CLUSTER: sum(counts.pools.values())})
+    running = Counter({WHOLE_CLUSTER: sum(counts.pools.values())})
     running.update({f"zone {zone}": size for zone, size in counts.zones.items() if zone})
     running.update({f"pool {pool}": size for pool, size in counts.pools.items() if pool})
     silent_since = defaultdict(list)
     for machine in snapshot.everyone():
-        running.subtract(place for other in machine.other_nodes if other.key == machine.key for place in _places(other))
-        if machine.node and not machine.may_be_running:
-            running.subtract(_places(machine.node))
+        running.subtract(place for other in machine.other_nodes if other.key == machine.key for place in other.places)
+        if machine.node and not machine.node.is_ready and is_off(machine):
+            running.subtract(machine.node.places)
         elif machine.node and machine.node.ready_status == "Unknown":
-            for place in _places(machine.node):
+            for place in machine.node.places:
                 silent_since[place].append(min(machine.node.conditions["Ready"].since or now, now))
-
-    standing, found = {blackout.where: blackout for blackout in before}, []
-    for where, size in running.items():
-        silent, needed = len(silent_since[where]), -(-size * _PERCENT // 100)
-        if earlier := standing.get(where):
-            # Removing silent nodes mends nothing. It ends when they are all gone, or more nodes answer than before.
-            if silent and (silent >= needed or size - silent <= earlier.running - earlier.silent):
-                found.append(Blackout(where, silent, size, earlier.since))
-        elif silent >= (threshold := max(needed, _FEWEST_NODES)):
-            found.append(Blackout(where, silent, size, sorted(silent_since[where])[threshold - 1]))
-    return tuple(found)
+    return running, silent_since
 
 
 def widest(blackouts: Sequence[Blackout]) -> Sequence[Blackout]:
     """Those worth naming: the cluster alone if it is silent, or else each zone and pool that is."""
-    return [blackout for blackout in blackouts if blackout.where == _CLUSTER] or blackouts
+    return [blackout for blackout in blackouts if blackout.where == WHOLE_CLUSTER] or blackouts
 
 
 def mark_silent(
-    records: Mapping[str, MachineRecord], snapshot: Snapshot, blackouts: Iterable[Blackout]
+    records: Mapping[str, MachineRecord], snapshot: Snapshot, blackouts: Iterable[Blackout], *, dry_run: bool
 ) -> dict[str, MachineRecord]:
     """Mark the nodes that went silent with a blackout. The mark lasts as long as their silence, not the blackout."""
     began = {blackout.where: blackout.since - _ONSET for blackout in blackouts}
 
     def marked(record: MachineRecord) -> MachineRecord:
         node, clock = snapshot.machines[record.key].node, record.clock
-        if record.finding is not Finding.DOWN or not (clock and node and node.ready_status == "Unknown"):
+        if record.finding is not Finding.DOWN or clock is None:
             return record
-        went_with_it = any(clock.since >= began[place] for place in _places(node) if place in began)
-        return record.with_clock(replace(clock, in_blackout=True)) if went_with_it else record
+        if clock.warned_in_dry_run and not dry_run:  # nobody has been told that it really goes
+            clock = replace(clock, blackout_warned_at=None, warned_in_dry_run=False)
+        places = node.places if node and node.ready_status == "Unknown" else ()
+        if any(clock.since >= began[place] for place in places if place in began):
+            clock = replace(clock, in_blackout=True)
+        return record if clock is record.clock else record.with_clock(clock)
 
-    return {key: marked(record) for key, record in records.items()} if began else dict(records)
-
-
-def _places(node: Node) -> list[str]:
-    return [_CLUSTER, f"zone {node.zone}", f"pool {node.pool}"]
+    return {key: marked(record) for key, record in records.items()}

@@ -22,6 +22,9 @@ class ScanTimes:
     def had_gap(self) -> bool:
         return self.now - self.previous > _GAP
 
+    def had_gap_over(self, length: timedelta) -> bool:
+        return self.now - self.previous > max(length, _GAP)
+
     def between(self, reported: datetime | None) -> datetime | None:
         """`reported`, if a change could have happened then. Any other time is from a clock that is wrong."""
         return reported if reported and self.previous <= reported <= self.now else None
@@ -39,6 +42,7 @@ class Clock:
     began: datetime | None = None  # when the first spell began, if that is not the present one
     in_blackout: bool = False  # the present spell began with a blackout
     blackout_warned_at: datetime | None = None  # when a notice first gave its removal time
+    warned_in_dry_run: bool = False  # that notice said "would"
 
     @property
     def first_failed(self) -> datetime:
@@ -57,9 +61,9 @@ class Clock:
 
 def after_gap(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | None:
     """The clock of a node that cannot show that it stayed failed while we did not look. It may have been well."""
-    if times.now - times.previous > recovery:
+    if times.had_gap_over(recovery):
         return None
-    return _stopped(clock, times.previous) if clock.failing else clock
+    return replace(_stopped(clock, times.previous), blackout_warned_at=None) if clock.failing else clock
 
 
 def tick_failing(clock: Clock | None, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock:

@@ -21,7 +21,7 @@ _NVSENTINEL_FAULT = re.compile(
     r"Gpu[A-Za-z]+Watch|SysLogs(?:XIDError|SXIDError|GPUFallenOff)|SyslogError|NVSwitch(?:FatalError|Down)"
 )
 _NVSENTINEL_DOUBT = frozenset({"DCGMError", "GpuDcgmConnectivityFailure", "NVSwitchNonFatalError", "CSPMaintenance"})
-_NVSENTINEL_STATE = "dgxc.nvidia.com/nvsentinel-state"
+NVSENTINEL_STATE = "dgxc.nvidia.com/nvsentinel-state"
 _NVSENTINEL_GAVE_UP = ("drain-failed", "remediation-failed")
 
 _MAX_XIDS = 4
@@ -77,7 +77,7 @@ def _reported_faults(node: Node) -> Iterator[Fault]:
             yield _shown_by(
                 Finding.SUSPECT if xids and _harmless(xids) else Finding.DEGRADED, name, condition, _say(xids)
             )
-    if (state := node.labels.get(_NVSENTINEL_STATE)) in _NVSENTINEL_GAVE_UP:
+    if (state := node.labels.get(NVSENTINEL_STATE)) in _NVSENTINEL_GAVE_UP:
         yield Fault(Finding.DEGRADED, f"NVSentinel gave up ({state})")
 
 

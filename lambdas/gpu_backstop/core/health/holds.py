@@ -11,8 +11,10 @@ from gpu_backstop.core.selectors import selects
 from gpu_backstop.core.times import parse_time
 
 HOLD_UNTIL = "gpu-backstop/hold-until"
+HOLD_REASON = "gpu-backstop/hold-reason"
 DO_NOT_REPAIR = "karpenter.sh/do-not-repair"
 _MAX_VALUE = 100
+_MAX_REASON = 200
 
 
 class HoldSource(StrEnum):
@@ -32,6 +34,7 @@ class Hold:
     until: datetime | None = None  # None: until someone takes it away
     outlived: bool = False  # it was on an earlier Node object of this instance
     node_uid: str = ""  # of the Node that has or had the annotation
+    reason: str = ""
 
     def is_active(self, now: datetime) -> bool:
         return self.until is None or now < self.until
@@ -44,7 +47,7 @@ def holds_on_node(node: Node, exclude: tuple[str, ...]) -> Iterator[Hold]:
 
 def holds_in_annotations(annotations: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in annotations:
-        yield _until(HoldSource.ANNOTATION, annotations[HOLD_UNTIL])
+        yield _until(HoldSource.ANNOTATION, annotations)
     # A value that we cannot read holds: someone meant something by it.
     if annotations.get(DO_NOT_REPAIR, "false").strip().lower() != "false":
         yield Hold(HoldSource.DO_NOT_REPAIR, annotations[DO_NOT_REPAIR][:_MAX_VALUE])
@@ -64,13 +67,14 @@ def holds_that_outlive(holds: Iterable[Hold], nodes: Sequence[Node], last_uid: s
 
 def is_worth_remembering(hold: Hold, policy: Policy) -> bool:
     """Of a healthy node, in case its Node goes. It is then `unjoined`, and `down` if it registers again NotReady."""
-    return hold.source in _ANNOTATIONS or (hold.source is HoldSource.EXCLUDE and Finding.UNJOINED in policy.remove)
+    return hold.source in _ANNOTATIONS or (hold.source is HoldSource.EXCLUDE and policy.acts_on(Finding.UNJOINED))
 
 
 def holds_on_instance(tags: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in tags:
-        yield _until(HoldSource.TAG, tags[HOLD_UNTIL])
+        yield _until(HoldSource.TAG, tags)
 
 
-def _until(source: HoldSource, value: str) -> Hold:
-    return Hold(source, value[:_MAX_VALUE], parse_time(value))
+def _until(source: HoldSource, entries: Mapping[str, str]) -> Hold:
+    value, reason = entries[HOLD_UNTIL], entries.get(HOLD_REASON, "")
+    return Hold(source, value[:_MAX_VALUE], parse_time(value), reason=reason[:_MAX_REASON])

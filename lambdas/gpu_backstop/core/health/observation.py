@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import InstanceState, Machine, is_accelerated_type
+from gpu_backstop.core.fleet.model import NODEPOOL, InstanceState, Machine, is_accelerated_type
 from gpu_backstop.core.fleet.ownership import other_cluster
 from gpu_backstop.core.health import holds
 from gpu_backstop.core.health.clocks import Clock, ScanTimes, after_gap, tick_failing, tick_well
 from gpu_backstop.core.health.findings import Fault, faults_of, needs_a_look
 from gpu_backstop.core.health.holds import Hold, HoldSource
+from gpu_backstop.core.health.maintenance import cordoned_by, is_set_aside
 from gpu_backstop.core.health.records import Identity, MachineRecord, Quarantine, identify
 from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.rules import matching_rule, possible_rules
 
 CHURN_WINDOW = timedelta(hours=3)
+_VANISHED = Fault(Finding.DOWN, "its Node was deleted while NotReady, and the instance runs on")
+_HEARTBEAT_AGE = timedelta(minutes=10)  # a kubelet that can report does so at least every 5 minutes
 _MOST_LABEL_BYTES = 32_000  # every probe reads every record
 
 
@@ -32,7 +36,7 @@ def observe(
     if machine.node is None and is_cpu and policy.scope == "gpu":
         return None
 
-    faults = _faults(machine, known, quarantine, policy)
+    faults = _faults(machine, known, quarantine, times, policy)
     clocks = _clocks(machine, identity, known, faults, times, policy)
     labels = _labels(machine, known) if clocks else None
     record = MachineRecord(
@@ -48,6 +52,12 @@ def observe(
         accelerated=accelerated,
         labels=labels,
         judged_by=None if machine.node or labels is not None else _judged_by(before, policy),
+        rules=_rules(machine, known, identity, policy),
+        cordoned_by=cordoned_by(machine.node) if machine.node and machine.node.legible else known.cordoned_by,
+        zone_tainted=machine.zone_tainted,
+        zone_shifted=known.zone_shifted if machine.zone_shifted is None else machine.zone_shifted,
+        lifecycle_state=_lifecycle_state(machine, known),
+        signs=known.signs,
     )
     exists = machine.node is not None or identity.instance_id is not None  # a stopped instance may be started again
     is_held = any(hold.is_active(times.now) and holds.is_worth_remembering(hold, policy) for hold in record.holds)
@@ -80,14 +90,14 @@ def holds_of(machine: Machine, before: MachineRecord | None, policy: Policy, now
 
 
 def _faults(
-    machine: Machine, known: MachineRecord, quarantine: Quarantine | None, policy: Policy
+    machine: Machine, known: MachineRecord, quarantine: Quarantine | None, times: ScanTimes, policy: Policy
 ) -> dict[Finding, Fault]:
     """The first evidence for each finding."""
     node = machine.node
     if not (node and node.is_ready) and any(other.is_ready for other in machine.other_nodes):
         return {}
     if node is None:
-        fault = _fault_without_node(machine, known, policy)
+        fault = _fault_without_node(machine, known, times, policy)
         return {fault.finding: fault} if fault else {}
     faults: dict[Finding, Fault] = {}
     for fault in faults_of(node, machine.claim):
@@ -100,14 +110,15 @@ def _faults(
     return faults
 
 
-def _fault_without_node(machine: Machine, known: MachineRecord, policy: Policy) -> Fault | None:
+def _fault_without_node(machine: Machine, known: MachineRecord, times: ScanTimes, policy: Policy) -> Fault | None:
     instance = machine.instance
     if not (instance or known.identity.instance_id) or not machine.may_be_running:
         return None
     if instance and other_cluster(instance.tags, policy.cluster) is not None:
         return None
-    if known.finding is Finding.DOWN:
-        return Fault(Finding.DOWN, "its Node was deleted while NotReady, and the instance runs on")
+    # In a long gap its Node may have recovered, and been held, before it went.
+    if known.finding is Finding.DOWN and (known.fault == _VANISHED or not times.had_gap_over(policy.recovery)):
+        return _VANISHED
     return Fault(Finding.UNJOINED, "the instance runs and has no Node")
 
 
@@ -126,12 +137,12 @@ def _clocks(
         if clock and times.had_gap and not _is_unchanged(fault, identity, known):
             clock = after_gap(clock, times, policy.recovery)
         if fault:
-            clocks[finding] = tick_failing(clock, _reported(fault, identity, times), times, policy.recovery)
+            clocks[finding] = tick_failing(clock, _reported(fault, machine, identity, times), times, policy.recovery)
         elif clock := clock and tick_well(clock, times, policy.recovery):
             clocks[finding] = clock
     if Finding.UNJOINED in faults and known.finding is not Finding.UNJOINED:
         # A Node that goes while failed, as in a drain, leaves the same failure behind. One that was well does not.
-        was_failed = known.finding in policy.remove and known.finding in earlier and not times.had_gap
+        was_failed = known.finding in known.rule(policy).remove and known.finding in earlier and not times.had_gap
         began = known.clock.first_failed if known.clock and was_failed else None
         clocks[Finding.UNJOINED] = replace(clocks[Finding.UNJOINED], began=began)
     return clocks
@@ -144,9 +155,11 @@ def _is_unchanged(fault: Fault | None, identity: Identity, known: MachineRecord)
     return (fault.finding, fault.since) == (known.fault.finding, known.fault.since)
 
 
-def _reported(fault: Fault, identity: Identity, times: ScanTimes) -> datetime | None:
+def _reported(fault: Fault, machine: Machine, identity: Identity, times: ScanTimes) -> datetime | None:
     if fault.finding is Finding.UNJOINED:  # after a gap, it may have had a Node since its launch
         return None if times.had_gap else identity.started
+    if machine.node and (heartbeat := machine.node.heartbeat) and abs(times.now - heartbeat) > _HEARTBEAT_AGE:
+        return None  # the kubelet's clock is wrong
     return max(fault.since, identity.started) if fault.since and identity.started else fault.since
 
 
@@ -154,7 +167,8 @@ def _was_started(known: MachineRecord, machine: Machine) -> bool:
     if machine.instance is None or machine.instance.state is not InstanceState.RUNNING:
         return False
     launched, started = machine.instance.launched, known.identity.started
-    return known.stopped or bool(launched and started and launched > started)
+    is_back_in_service = bool(known.lifecycle_state) and not _lifecycle_state(machine, known)
+    return known.stopped or is_back_in_service or bool(launched and started and launched > started)
 
 
 def _labels(machine: Machine, known: MachineRecord) -> Mapping[str, str] | None:
@@ -164,11 +178,39 @@ def _labels(machine: Machine, known: MachineRecord) -> Mapping[str, str] | None:
     return labels if sum(map(len, (*labels, *labels.values()))) <= _MOST_LABEL_BYTES else None
 
 
+def _rules(machine: Machine, known: MachineRecord, identity: Identity, policy: Policy) -> tuple[str, ...]:
+    labels = machine.node.labels if machine.node and machine.node.legible else known.labels
+    if labels is not None:
+        return (matching_rule(policy, labels),)
+    return possible_rules(policy, _labels_it_must_have(machine, identity))
+
+
+def _labels_it_must_have(machine: Machine, identity: Identity) -> dict[str, str]:
+    """Its Node gets these from the instance and the NodeClaim. It may have had any others besides."""
+    tags = machine.instance.tags if machine.instance else {}
+    implied = {
+        "node.kubernetes.io/instance-type": identity.instance_type,
+        "topology.kubernetes.io/zone": identity.zone,
+        NODEPOOL: tags.get(NODEPOOL, ""),
+        "eks.amazonaws.com/nodegroup": tags.get("eks:nodegroup-name", ""),
+    }
+    return {
+        **{key: value for key, value in implied.items() if value},
+        **(machine.claim.labels if machine.claim else {}),
+    }
+
+
+def _lifecycle_state(machine: Machine, known: MachineRecord) -> str:
+    if machine.lifecycle_state is None:
+        return known.lifecycle_state
+    return machine.lifecycle_state if is_set_aside(machine.lifecycle_state) else ""
+
+
 def _judged_by(before: MachineRecord | None, policy: Policy) -> tuple[str, ...]:
     if before and before.judged_by is not None:
         return before.judged_by
     # A healthy node that `exclude` matched has a record only while `unjoined` nodes are removed.
-    return policy.exclude if (before and before.clocks) or Finding.UNJOINED in policy.remove else ()
+    return policy.exclude if (before and before.clocks) or policy.acts_on(Finding.UNJOINED) else ()
 
 
 def _remember_loss(before: MachineRecord | None, now: datetime) -> MachineRecord | None:

@@ -8,7 +8,9 @@ from gpu_backstop.core.fleet.model import Machine, NodeKind
 from gpu_backstop.core.health.clocks import Clock
 from gpu_backstop.core.health.findings import Fault
 from gpu_backstop.core.health.holds import Hold
-from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.health.signs_of_life import SignsOfLife
+from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.rules import Candidates, rule_settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,12 @@ class MachineRecord:
     labels: Mapping[str, str] | None = None  # its Node's; kept only while it has a clock
     # With no Node and no labels: the selectors of `exclude` that it was judged by before it lost them.
     judged_by: tuple[str, ...] | None = None
+    rules: Candidates = None
+    cordoned_by: str = ""  # if someone else has cordoned it
+    zone_tainted: bool = False
+    zone_shifted: bool = False
+    lifecycle_state: str = ""  # if its Auto Scaling group has set it aside
+    signs: SignsOfLife | None = None  # read by the round and by `status`, and never stored
 
     @property
     def key(self) -> str:
@@ -69,6 +77,10 @@ class MachineRecord:
     @property
     def clock(self) -> Clock | None:
         return self.clocks[self.fault.finding] if self.fault else None
+
+    def rule(self, policy: Policy) -> Policy:
+        """The settings that apply to this node."""
+        return rule_settings(policy, self.rules)
 
     def with_clock(self, clock: Clock) -> "MachineRecord":
         """With `clock` for the finding that applies."""

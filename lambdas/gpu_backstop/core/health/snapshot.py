@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from zlib import crc32
 
-from gpu_backstop.core.fleet.model import Instance, Machine, Node, NodeClaim, instance_id_of
+from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, Instance, Machine, Node, NodeClaim, instance_id_of
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.findings import faults_of, needs_a_look
 from gpu_backstop.core.health.holds import holds_on_node, is_worth_remembering
@@ -28,6 +28,7 @@ class NodeCounts:
     zones: Mapping[str, int] = field(default_factory=dict)
     newest: Mapping[str, datetime] = field(default_factory=dict)  # by pool
     fingerprint: int = 0  # changes when an in-scope node comes or goes
+    returned: Mapping[str, int] = field(default_factory=dict)  # by place: old Nodes that turned Ready in a gap
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ class NodeListing:
     joined: Collection[str]  # every key that has a Node
     other_nodes: Mapping[str, tuple[Node, ...]]  # of a kept key that several Nodes name
     unidentified: Mapping[str, Node]  # Nodes that name no instance, by the first part of their name
+    tainted_zones: Collection[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +55,15 @@ class Snapshot:
         return [*self.machines.values(), *self.out_of_scope]
 
 
-def filter_nodes(nodes: Iterable[Node], known: Container[str], policy: Policy) -> NodeListing:
+def filter_nodes(
+    nodes: Iterable[Node], known: Container[str], policy: Policy, unseen_since: datetime | None = None
+) -> NodeListing:
+    """`unseen_since` is when the gap before this scan began, if there was one."""
+    returned: Counter[str] = Counter()
     pools: Counter[str] = Counter()
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
-    joined, healthy, watched = set(), set(), set()
+    joined, healthy, watched, tainted_zones = set(), set(), set(), set()
     found: dict[str, list[Node]] = defaultdict(list)
     unidentified = {}
     for node in nodes:
@@ -66,6 +72,8 @@ def filter_nodes(nodes: Iterable[Node], known: Container[str], policy: Policy) -
         zones[node.zone] += 1
         if node.created and node.created >= newest.get(pool, node.created):
             newest[pool] = node.created
+        if unseen_since and _came_back(node, unseen_since):
+            returned.update(node.places)
         joined.add(key)
         if is_healthy:
             healthy.add(key)
@@ -73,20 +81,23 @@ def filter_nodes(nodes: Iterable[Node], known: Container[str], policy: Policy) -
             watched.add(key)
         if not is_healthy or key in known or _has_hold_to_remember(node, policy):
             found[key].append(node)
+        if ZONAL_SHIFT_TAINT in node.taints and node.zone:
+            tainted_zones.add(node.zone)
         if node.instance_id is None and node.kind.is_in_our_ec2:
             unidentified[_host(node.name)] = node
 
-    kept, out_of_scope, other_nodes = {}, {}, {}
-    for key, of_instance in found.items():
-        node, *others = healthiest_first(of_instance)
-        if key in healthy and needs_a_look(node):
-            continue  # the healthy Node speaks for the instance, and was not worth keeping
-        if key in watched:
-            kept[key], other_nodes[key] = node, tuple(others)
-        elif key not in healthy:
-            out_of_scope[key] = node
-    counts = NodeCounts(len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched))
-    return NodeListing(counts, kept, out_of_scope, joined, other_nodes, unidentified)
+    # Where an instance has a healthy Node that was not worth keeping, that one speaks for it.
+    ranked = {key: healthiest_first(of_instance) for key, of_instance in found.items()}
+    ranked = {key: nodes for key, nodes in ranked.items() if key not in healthy or not needs_a_look(nodes[0])}
+    return NodeListing(
+        counts=NodeCounts(len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched), returned),
+        kept={key: nodes[0] for key, nodes in ranked.items() if key in watched},
+        out_of_scope={key: nodes[0] for key, nodes in ranked.items() if key not in watched and key not in healthy},
+        joined=joined,
+        other_nodes={key: tuple(nodes[1:]) for key, nodes in ranked.items()},
+        unidentified=unidentified,
+        tainted_zones=tainted_zones,
+    )
 
 
 def healthiest_first(nodes: Iterable[Node]) -> list[Node]:
@@ -118,10 +129,18 @@ def assemble(
         others = (*listing.other_nodes.get(key, ()), *(namesakes if instance_id_of(key) else ()))
         is_karpenters = any(one and one.kind.has_claim for one in (node, instance, known))
         unknown = claims is None and (is_karpenters or bool(known and known.claim_name))
-        return Machine(key, node, claim_of.get(key), instance, other_nodes=others, claim_unknown=unknown)
+        tainted = any(one and one.zone in listing.tainted_zones for one in (node, instance, known))
+        tainted |= node is not None and ZONAL_SHIFT_TAINT in node.taints
+        claim = claim_of.get(key)
+        return Machine(key, node, claim, instance, other_nodes=others, claim_unknown=unknown, zone_tainted=tainted)
 
     out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
     return Snapshot(listing.counts, {key: machine(key) for key in (*listing.kept, *nodeless)}, out_of_scope, ec2_error)
+
+
+def _came_back(node: Node, since: datetime) -> bool:
+    turned_ready = node.conditions["Ready"].since if node.is_ready else None
+    return node.created is not None and turned_ready is not None and node.created < since < turned_ready
 
 
 def _host(name: str) -> str:

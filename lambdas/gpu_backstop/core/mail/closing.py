@@ -10,6 +10,7 @@ from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, join_first, nodes, unpriced_lines
 
 
@@ -21,7 +22,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
     survivors = [removal for removal in removals.values() if not removal.ended]
     loose_ends = [line for removal in survivors[:5] for line in _loose_end(context, removal)]
     trip = context.breaker.trip if policy.breaker.enabled else None
-    settled = {SpareReason.BOOTING, SpareReason.HELD, SpareReason.STOPPED}
+    settled = {SpareReason.BOOTING, SpareReason.HELD, SpareReason.STOPPED, SpareReason.SET_ASIDE}
     unattended = [record for record in failed if not spare_reasons(record, policy, now) & settled]
     unattended = [record for record in unattended if not isinstance(context.forecasts.get(record.key), Due)]
     blackout = describe_blackouts(context.state.probe.blackouts)
@@ -48,7 +49,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
             [lead, f"The incident was open for {format_duration(now - (incident.opened_at or now))}."],
             blackout,
             [
-                *section("DONE", _fates(context, stopped, survivors)),
+                *section("DONE", _fates(context, incident, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),
                 *section("COST", _wasted(context, stopped)),
                 *section("STILL", cost_lines(bill)),
@@ -66,7 +67,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
     )
 
 
-def _fates(context: MailContext, stopped: list[Removal], survivors: list[Removal]) -> list[str]:
+def _fates(context: MailContext, incident: Incident, stopped: list[Removal], survivors: list[Removal]) -> list[str]:
     lines = []
     if last := max((removal.ended for removal in stopped if removal.ended), default=None):
         which = join_first([removal.identity.name for removal in stopped])
@@ -74,6 +75,12 @@ def _fates(context: MailContext, stopped: list[Removal], survivors: list[Removal
     if survivors:
         which = join_first([removal.identity.name for removal in survivors])
         lines.append(f"Still running, and now recovered, held or otherwise spared: {which}.")
+    others = {*context.state.removals, *(record.key for record in context.state.failed)}
+    reboots = (
+        one for one in context.state.reboots.values() if one.done and one.round >= (incident.opened_at or one.at)
+    )
+    if rebooted := [one.identity.name for one in reboots if one.identity.key not in others]:
+        lines.append(f"Rebooted, and no longer failed: {join_first(rebooted)}.")
     return lines or ["We removed nothing. The nodes recovered, were held, or were replaced by other means."]
 
 
@@ -81,6 +88,8 @@ def _loose_end(context: MailContext, removal: Removal) -> list[str]:
     machine = context.snapshot.machines.get(removal.identity.key)
     if machine and machine.claim and machine.claim.deleting_since:
         return [f"{removal.identity.name}: its NodeClaim stays deleted, so Karpenter will still terminate it."]
+    if machine and machine.claim_unknown and removal.rung is RemovalAction.DELETE_CLAIM:
+        return [f"{removal.identity.name}: we deleted its NodeClaim, so Karpenter will probably still terminate it."]
     if removal.cordoned and machine and machine.node and machine.node.cordoned:
         return [f"{removal.identity.name} still has our cordon. Lift it if you trust the node."]
     return []

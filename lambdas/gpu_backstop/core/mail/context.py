@@ -8,6 +8,7 @@ from functools import cached_property
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.listing import BRAKED, describe_exemptions, list_nodes
@@ -52,8 +53,10 @@ class MailContext:
         lines = describe_exemptions(record, self.policy, self.now)
         match self.forecasts.get(record.key):
             case Due() as due:
-                verb = "Would be removed" if self.policy.dry_run else "Will be removed"
-                lines.append(f"{verb} {self.when(due)}, unless it recovers.")
+                verb = f"{'Would' if self.policy.dry_run else 'Will'} be {'rebooted' if due.is_reboot else 'removed'}"
+                is_working = record.signs is not None and record.signs.verdict is Verdict.WORKING
+                sooner = " Sooner if it is no longer seen working." if is_working else ""
+                lines.append(f"{verb} {self.when(due)}, unless it recovers.{sooner}")
             case Wait(reason):
                 lines.append(BRAKED[reason])
         return lines

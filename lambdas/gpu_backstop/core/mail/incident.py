@@ -1,11 +1,12 @@
 """A round's mail: what failed, what was done, and what the reader must do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
@@ -13,7 +14,7 @@ from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.plan import REBOOT_TAKES, Plan
 from gpu_backstop.core.removal.progress import Outcome
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
@@ -29,10 +30,18 @@ _VERBS = {
     Finding.UNJOINED: "had no Node",
 }
 _ACTIONS = {
+    RemovalAction.REBOOT: ("Rebooted", "Reboot", "instance"),
     RemovalAction.CORDON: ("Cordoned", "Cordon", "node"),
     RemovalAction.DELETE_CLAIM: ("Deleted", "Delete", "NodeClaim"),
     RemovalAction.TERMINATE: ("Terminated", "Terminate", "instance"),
 }
+_DELAYS = {
+    BlockedBy.RECONNECTING: "the cluster has only just become readable again",
+    BlockedBy.BLACKOUT: "went silent with a blackout",
+    BlockedBy.UNWARNED: "this is the warning that `warn_after` asks for",
+    BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
+}
+_NOT_YET_REMOVING = (BlockedBy.UNWARNED, BlockedBy.REBOOTING)
 # Each wait that needs a person: its words in the subject, what happened, and what to do.
 _STUCK = {
     BlockedBy.PROTECTED: (
@@ -61,6 +70,16 @@ _STUCK = {
         "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
     ),
     BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
+    BlockedBy.WORKING: (
+        "still working, kept",
+        "",
+        "Find out why the working nodes are failed. Hold them to keep them longer, or remove them yourself.",
+    ),
+    BlockedBy.NOTIFY: (
+        "not removed",
+        "its settings say only to notify",
+        "Repair or remove the nodes that are only notified, or hold them to end these mails.",
+    ),
     BlockedBy.BREAKER: (
         "breaker tripped",
         "stopped by the breaker",
@@ -96,12 +115,17 @@ class _RoundMail:
         steps = [(record, report.outcomes[record.key].step) for record in self.due]
         self.acted = [(record, step) for record, step in steps if isinstance(step, Acted)]
         self.would_act = [(record, step) for record, step in steps if isinstance(step, WouldAct)]
-        self.waits = {record.key: step for record, step in steps if isinstance(step, Wait)}
+        self.waits = {record.key: self.as_told(step) for record, step in steps if isinstance(step, Wait)}
         self.waiting = grouped((r for r in self.due if r.key in self.waits), lambda r: self.waits[r.key].reason)
         self.stuck = [reason for reason in _STUCK if reason in self.waiting]
         self.in_blackout = bool(context.state.probe.blackouts) or BlockedBy.BLACKOUT in self.waiting
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
         self.next_round = report.plan.incident.next_round_at(self.policy, self.now)
+
+    def as_told(self, wait: Wait) -> Wait:
+        """Throttling is usual at the start of a storm, and passes. A round later it needs a person."""
+        is_throttled = wait.reason is BlockedBy.QUEUED and bool(wait.detail)
+        return Wait(BlockedBy.FAILED, detail=wait.detail) if is_throttled and self.report.plan.incident.mails else wait
 
     def write(self) -> Mail:
         context = self.context
@@ -126,6 +150,7 @@ class _RoundMail:
                     *section("WAITING", self.pending()),
                     *section("YOU", self.requests()),
                     *section("IMPACT", self.impact()),
+                    *section("SIGNS", self.signs_of_life()),
                     *section("CLUE", self.clues()),
                     *section("COST", cost_lines(bill)),
                 ],
@@ -149,9 +174,12 @@ class _RoundMail:
             return "EC2 unreadable"
         if self.in_blackout:
             return "blackout, removing" if self.acted else "blackout"
-        if {step.action for _, step in self.acted} == {RemovalAction.TERMINATE}:
+        actions = {step.action for _, step in self.acted}
+        if actions == {RemovalAction.TERMINATE}:
             return "terminated"
-        return "removing" if self.acted or self.waiting.keys() - {BlockedBy.CHANGED} else "watching"
+        if actions - {RemovalAction.REBOOT} or self.waiting.keys() - {BlockedBy.CHANGED, *_NOT_YET_REMOVING}:
+            return "removing"
+        return "rebooting" if actions or BlockedBy.REBOOTING in self.waiting else "watching"
 
     def stories(self) -> Iterator[list[str]]:
         snapshot = self.context.snapshot
@@ -194,7 +222,8 @@ class _RoundMail:
     def obstacles(self) -> list[str]:
         lines = [self.context.describe_breaker()] if self.tripped else []
         lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.waiting else []
-        for reason in self.stuck:
+        lines += self.with_fates(self.waiting.get(BlockedBy.WORKING, ()), lambda _: "still working")
+        for reason in (reason for reason in self.stuck if reason is not BlockedBy.WORKING):
             what, causes = _STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
             lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
         if error := self.context.snapshot.ec2_error:
@@ -211,15 +240,26 @@ class _RoundMail:
         lines = [
             f"{names(self.waiting[reason])}: {what}." for reason, what in phrases.items() if reason in self.waiting
         ]
-        young = f"down for under {format_duration(self.report.plan.settle)}"
-        for records, why in (
-            (self.waiting.get(BlockedBy.RECONNECTING, ()), "the cluster has only just become readable again"),
-            (self.waiting.get(BlockedBy.BLACKOUT, ()), "went silent with a blackout"),
-            (self.report.plan.too_young, young),
-        ):
-            fates = grouped(records, lambda record: " ".join(self.context.fate(record)))
-            lines += _cut([f"{names(members)}: {why}. {fate}" for fate, members in fates.items()])
-        return lines
+        delayed = (record for reason in _DELAYS for record in self.waiting.get(reason, ()))
+        lines += self.with_fates(delayed, lambda record: _DELAYS[self.waits[record.key].reason])
+        rebooted = [record for record, step in self.acted if step.action is RemovalAction.REBOOT]
+        lines += self.with_fates(rebooted, lambda _: _DELAYS[BlockedBy.REBOOTING])
+        return lines + self.with_fates(self.report.plan.too_young, self.why_too_young)
+
+    def why_too_young(self, record: MachineRecord) -> str:
+        cordoned = f"cordoned by {record.cordoned_by}, and " if record.cordoned_by else ""
+        return f"{cordoned}down for under {format_duration(self.report.plan.settle(record))}"
+
+    def with_fates(self, records: Iterable[MachineRecord], why: Callable[[MachineRecord], str]) -> list[str]:
+        fates = grouped(records, lambda record: " ".join([f"{why(record)}.", *self.context.fate(record)]))
+        return _cut([f"{names(members)}: {fate}" for fate, members in fates.items()])
+
+    def signs_of_life(self) -> list[str]:
+        known = (record for record in self.failed if record.signs and record.signs.verdict is not Verdict.UNKNOWN)
+        by_signs = grouped(known, lambda record: record.signs)
+        return _cut(
+            [f"{names(members)}: {signs.verdict}; {signs.evidence}." for signs, members in by_signs.items() if signs]
+        )
 
     def requests(self) -> list[str]:
         stuck = dict.fromkeys(self.stuck)
@@ -238,9 +278,9 @@ class _RoundMail:
         if not deadlines:
             return [f"Nothing now. We check again at {at}, and mail either way."]
         last_resort = self.report.plan.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
-        if last_resort == self.next_round and not (
-            self.report.plan.too_young or BlockedBy.RECONNECTING in self.waiting
-        ):
+        is_rebooting = any(step.action is RemovalAction.REBOOT for _, step in self.acted)
+        has_more_to_come = self.report.plan.too_young or is_rebooting or self.waiting.keys() & _DELAYS.keys()
+        if last_resort == self.next_round and not has_more_to_come:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
 
@@ -266,6 +306,10 @@ class _RoundMail:
         site, trip = self.context.site, self.context.breaker.trip
         if self.policy.dry_run:
             return commands.hold(site, self.failed[0].identity, self.now) if self.failed else []
+        summaries = [
+            *(r.traces for r in self.context.state.removals.values()),
+            *(o.summary for o in self.report.outcomes.values()),
+        ]
         terminated = {record.key for record, step in self.acted if step.action is RemovalAction.TERMINATE}
         to_hold = next((record for record in self.failed if record.key not in terminated), None)
         protected = self.waiting.get(BlockedBy.PROTECTED)
@@ -274,7 +318,7 @@ class _RoundMail:
             *(commands.unprotect(site, protected[0].identity) if protected else ()),
             *(commands.resume(site) if self.context.pause else commands.pause(site, self.now)),
             *(commands.hold(site, to_hold.identity, self.now) if to_hold else ()),
-            *(commands.receipts(site) if any(r.traces.receipt for r in self.context.state.removals.values()) else ()),
+            *(commands.receipts(site) if any(summary.receipt for summary in summaries) else ()),
         ]
 
 

@@ -15,6 +15,7 @@ from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
 BRAKED = {
+    BlockedBy.NOTIFY: "Not removed: its settings say only to notify.",
     BlockedBy.PAUSED: "Not removed while the backstop is paused.",
     BlockedBy.BREAKER: "Not removed while the breaker is tripped.",
 }
@@ -88,6 +89,8 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",
         SpareReason.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
         SpareReason.LABELS_UNKNOWN: "Not removed: its Node is gone, so whether `exclude` matches it cannot be told.",
+        SpareReason.ZONAL_SHIFT: "Left alone while its zone is under a zonal shift, to be there when that ends.",
+        SpareReason.SET_ASIDE: f"Left alone: its Auto Scaling group has it as {record.lifecycle_state}.",
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
         SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
@@ -100,7 +103,7 @@ def _binds_karpenter(record: MachineRecord) -> bool:
 
 def describe_hold(hold: Hold, until: str) -> str:
     outlived = " That was on a Node object that is gone; `gpu-backstop release` ends it." if hold.outlived else ""
-    return _describe_source(hold, until) + outlived
+    return _describe_source(hold, until) + (f' Reason: "{hold.reason}".' if hold.reason else "") + outlived
 
 
 def _describe_source(hold: Hold, until: str) -> str:

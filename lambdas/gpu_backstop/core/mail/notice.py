@@ -15,9 +15,11 @@ from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
+from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.wording import cost_lines, count, hourly, join_first, nodes
 
 _MOST_POOLS = 5
+_ON_PURPOSE = {SpareReason.HELD, SpareReason.SET_ASIDE}
 
 
 def notice_mail(context: MailContext, digest: Digest) -> Mail:
@@ -25,10 +27,10 @@ def notice_mail(context: MailContext, digest: Digest) -> Mail:
     listed = {
         record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up, *digest.silent)
     }
-    doomed = [record for record in context.failed() if record.key in context.forecasts]
-    unheld = [
-        r for r in (*digest.spared, *digest.found_at_install) if SpareReason.HELD not in spare_reasons(r, policy, now)
+    doomed = [
+        record for record in context.failed() if context.forecasts.get(record.key) not in (None, Wait(BlockedBy.NOTIFY))
     ]
+    unheld = [r for r in (*digest.spared, *digest.found_at_install) if not spare_reasons(r, policy, now) & _ON_PURPOSE]
     trip = digest.breaker.trip if digest.breaker else None
     may_pause = digest.silent or (doomed and not context.pause)
     headlines = list(_headlines(context, digest))
@@ -116,6 +118,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
     if not digest.spared:
         return []
     policy, now = context.policy, context.now
+    deadline = min(record.rule(policy).alert_after for record in digest.spared)
     diagnosis = Diagnosis(context.snapshot, {}, now)
 
     def notes(record: MachineRecord) -> list[str]:
@@ -128,7 +131,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
         ]
 
     return [
-        f"These have been failed for {format_duration(policy.alert_after)} or more. The backstop is not removing them.",
+        f"These have been failed for {format_duration(deadline)} or more. The backstop is not removing them.",
         f"It reminds you every {format_duration(policy.remind_every)}.",
         "",
         *list_nodes(context.prices.dearest_first(digest.spared), now, notes),

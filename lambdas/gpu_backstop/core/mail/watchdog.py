@@ -166,9 +166,10 @@ def _when_sight_returns(policy: Policy) -> list[str]:
     if not policy.removes_nodes:
         return []
     grace, blind_for, overdue = map(format_duration, (RECONNECT_GRACE, BLIND_FOR, policy.alert_after))
+    rules = " (or as their rule says)" if policy.rules else ""
     return [
         f"When it can see again, it waits {grace} for kubelets to reconnect (if it was blind for {blind_for}).",
-        f"Then it removes the nodes that have been failed for {overdue}, and those that go along with them.",
+        f"Then it removes the nodes that have been failed for {overdue}{rules}, and those that go along with them.",
         "Unseen time counts if a node's own conditions show it. To keep such nodes, pause the backstop (below).",
     ]
 

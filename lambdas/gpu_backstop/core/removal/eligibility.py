@@ -21,6 +21,8 @@ class SpareReason(StrEnum):
     STOPPED = "stopped"
     HELD = "held"
     LABELS_UNKNOWN = "labels-unknown"  # so `exclude` may match it
+    ZONAL_SHIFT = "zonal-shift"
+    SET_ASIDE = "set-aside"  # in a warm pool, or in Standby
     BOOTING = "booting"
     REBOOTING = "rebooting"
     FINDING = "finding"  # it is not one of those in `remove`
@@ -35,7 +37,7 @@ class Exemption:
 
 def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator[Exemption]:
     """Every reason why this failed node is not removable."""
-    identity = record.identity
+    identity, policy = record.identity, record.rule(policy)
     if not identity.kind.is_in_our_ec2:
         yield Exemption(SpareReason.NOT_EC2)
     elif identity.instance_id is None:
@@ -43,6 +45,10 @@ def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator
     if record.stopped:
         yield Exemption(SpareReason.STOPPED)
     yield from (Exemption(SpareReason.HELD, hold.until, hold) for hold in record.holds if hold.is_active(now))
+    if record.zone_tainted or record.zone_shifted:
+        yield Exemption(SpareReason.ZONAL_SHIFT)
+    if record.lifecycle_state:
+        yield Exemption(SpareReason.SET_ASIDE)
     if identity.started and now < identity.started + policy.boot_grace:
         yield Exemption(SpareReason.BOOTING, identity.started + policy.boot_grace)
     if record.rebooting_since and now < record.rebooting_since + REBOOT_GRACE:
@@ -62,7 +68,7 @@ def is_removable(record: MachineRecord, policy: Policy, now: datetime) -> bool:
 
 
 def is_overdue(record: MachineRecord, policy: Policy, now: datetime) -> bool:
-    return is_removable(record, policy, now) and record.failed_for(now) >= policy.alert_after
+    return is_removable(record, policy, now) and record.failed_for(now) >= record.rule(policy).alert_after
 
 
 def spared_until(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
@@ -74,13 +80,14 @@ def overdue_at(record: MachineRecord, policy: Policy, now: datetime) -> datetime
     """When the node is overdue if nothing changes; None for never."""
     if record.clock is None or any(exemption.until is None for exemption in exemptions(record, policy, now)):
         return None
-    reached = record.clock.reaches(policy.alert_after)
+    reached = record.clock.reaches(record.rule(policy).alert_after)
     return max(reached, spared_until(record, policy, now) or reached)
 
 
 def longest_failure(records: Iterable[MachineRecord], policy: Policy, now: datetime) -> timedelta:
-    """What the alarm watches."""
-    return max((r.failed_for(now) for r in records if is_removable(r, policy, now)), default=timedelta())
+    """What the alarm watches. It has one threshold, so each clock is shifted by how far its rule's deadline differs."""
+    removable = (record for record in records if is_removable(record, policy, now))
+    return max([timedelta(), *(r.failed_for(now) + policy.alert_after - r.rule(policy).alert_after for r in removable)])
 
 
 def needs_quarantine(machine: Machine, record: MachineRecord, policy: Policy, now: datetime) -> bool:

@@ -33,6 +33,12 @@ def next_action(
     return Wait(BlockedBy.DRAINING, drained_at) if removal and removal.done else Act(RemovalAction.CORDON, drained_at)
 
 
+def can_reboot(machine: Machine, policy: Policy) -> bool:
+    """IAM goes by the same tags as for a termination. A node whose NodeClaim is deleted goes whatever a reboot does."""
+    is_ours = machine.instance is not None and is_owned(machine.instance.tags, policy.cluster)
+    return is_ours and not (machine.claim and machine.claim.deleting_since)
+
+
 def as_acted(removal: Removal) -> Acted:
     if removal.rung is RemovalAction.TERMINATE or removal.identity.kind is NodeKind.AUTO_MODE:
         return Acted(removal.rung)

@@ -16,6 +16,7 @@ from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 
 _MOST_ROUNDS = 200
+_FOR_GOOD = timedelta(days=3650)  # people write the year 9999 for a hold or a pause with no end
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,10 @@ class Due:
 
     earliest: datetime
     latest: datetime
+    is_reboot: bool = False  # its first step is a reboot
 
 
-# A `Removal` has had its first step. A `Wait` is for a brake that only a person can lift.
+# A `Removal` has had its first step. A `Wait` is for a brake or a rule that only a person can lift.
 Forecast = Due | Removal | Wait
 
 
@@ -37,21 +39,26 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
     for key, record in plan.records.items():
         removal = continuing(plan.removals.get(key), record)
         is_due = plan.is_due(record, removal, plan.at)
-        if not (is_due or overdue_at(record, plan.policy, plan.at)):
+        if not is_due and (overdue_at(record, plan.policy, plan.at) or NEVER) > plan.at + _FOR_GOOD:
             continue
         if record.clock and plan.warned_until(record) == NEVER:  # the probe warns in time for the first round it can
             record = record.with_clock(replace(record.clock, blackout_warned_at=plan.at))
         involved[key] = record
-        if is_due and removal and removal.done:
+        if plan.is_only_mailed(record):
+            forecasts[key] = Wait(BlockedBy.NOTIFY)
+        elif is_due and removal and removal.done:
             forecasts[key] = removal
-        elif blocked_by := _blocking(record, plan, brakes, NEVER):
+        elif blocked_by := _blocking(record, plan, brakes, plan.at + _FOR_GOOD):
             forecasts[key] = Wait(blocked_by)
         else:
             pending[key] = record
     plan = replace(plan, records=involved)
     quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
     slow = _play(plan, brakes, pending, removals_work=False)
-    return forecasts | {key: Due(*sorted((quick[key], slow[key]))) for key in pending}
+    for key, record in pending.items():
+        earliest, latest = sorted((quick[key], slow[key]))
+        forecasts[key] = Due(earliest, latest, plan.is_worth_rebooting(record, earliest))
+    return forecasts
 
 
 def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool) -> dict[str, datetime]:
@@ -71,18 +78,19 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
         blackouts = tuple(blackout for blackout in plan.blackouts if blackout.silent > everyone - len(records))
         plan = replace(plan, incident=incident, records=dict(records), blackouts=blackouts, at=now)
         for record in plan.due:
-            is_blocked = _blocking(record, plan, brakes, now) or plan.delay(record, now) is BlockedBy.BLACKOUT
-            if record.key in pending and not is_blocked:
+            if record.key in pending and not (_blocking(record, plan, brakes, now) or _is_delayed(record, plan, now)):
                 times[pending.pop(record.key).key] = max(now, plan.not_before or now)
                 if removals_work:
                     del records[record.key]
         if plan.is_over:
             incident = Incident()
             continue
+        incident = replace(plan.remembered_in(incident), mails=incident.mails + 1)
         # While a node stays due the incident stays open, so rounds in which nothing can happen are skipped.
         stays_open = any(record.key in records for record in plan.due)
         idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
-        after = max(now, idle_until - timedelta.resolution) if stays_open else now
+        # The round before that one is played too, as its mail may be the warning that `warn_after` asks for.
+        after = max(now, idle_until - policy.repeat_every - timedelta.resolution) if stays_open else now
         incident = replace(incident, due_at=incident.next_round_at(policy, after))
     return times | {key: _not_before(record, plan, brakes) for key, record in pending.items()}
 
@@ -92,8 +100,18 @@ def _blocking(record: MachineRecord, plan: Plan, brakes: Brakes, at: datetime) -
     return brakes.blocking(record, Purpose.REMOVAL, plan.policy, at, started=started)
 
 
+def _is_delayed(record: MachineRecord, plan: Plan, at: datetime) -> bool:
+    """Past this round. The wait for kubelets ends within it, and the probe gives a heads-up when one is due."""
+    warn_after = record.rule(plan.policy).warn_after
+    ends = {
+        BlockedBy.RECONNECTING,
+        *([BlockedBy.UNWARNED] if warn_after and record.failed_for(at) >= warn_after else ()),
+    }
+    return any(at < until for reason, until in plan.delays(record).items() if reason not in ends)
+
+
 def _not_before(record: MachineRecord, plan: Plan, brakes: Brakes) -> datetime:
+    delays = plan.delays(record)
+    untils = (delays.get(reason) for reason in (BlockedBy.WORKING, BlockedBy.BLACKOUT, BlockedBy.REBOOTING))
     paused_until = brakes.pause.until if brakes.pause else None
-    return max(
-        filter(None, (plan.at, spared_until(record, plan.policy, plan.at), plan.warned_until(record), paused_until))
-    )
+    return max(filter(None, (plan.at, spared_until(record, plan.policy, plan.at), paused_until, *untils)))

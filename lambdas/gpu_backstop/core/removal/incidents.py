@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from itertools import islice
 
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
@@ -15,7 +14,6 @@ MAX_STEPS = 500
 HAND_OVER_AFTER = timedelta(days=1)
 # The backlog shares one 400 KB item. Nodes beyond it wait for the next round, as EC2's rate limit would make them.
 MAX_BACKLOG = 10_000
-MAX_WAITED_FOR = 2_000
 READ_AGAIN_AFTER = timedelta(seconds=20)
 _READ_FOR = timedelta(minutes=2)
 _PROBE_PERIOD = timedelta(minutes=1)
@@ -40,6 +38,8 @@ class Incident:
     mails: int = 0
     backlog: tuple[str, ...] = ()
     waited_for: Mapping[str, datetime] = field(default_factory=dict)  # when a young failure alone first kept it open
+    rules: tuple[str, ...] | None = None  # those that have had an overdue node that was not kept
+    warned: Mapping[str, int] = field(default_factory=dict)  # for `warn_after`: the first mail that named each
     seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
 
     @property
@@ -109,12 +109,6 @@ def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime
     return (
         again if incident.phase is not Phase.BACKLOG and again < began + min(_READ_FOR, policy.repeat_every) else None
     )
-
-
-def wait_for(incident: Incident, keys: Iterable[str], now: datetime) -> Incident:
-    """Note the young failures that alone keep the incident open."""
-    new = islice((key for key in keys if key not in incident.waited_for), MAX_WAITED_FOR - len(incident.waited_for))
-    return replace(incident, waited_for={**incident.waited_for, **dict.fromkeys(new, now)})
 
 
 def await_mail(incident: Incident, backlog: Iterable[str], *, closing: bool) -> Incident:

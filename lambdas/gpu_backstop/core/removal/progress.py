@@ -52,12 +52,36 @@ class Removal:
     def continues(self, record: MachineRecord) -> bool:
         """Whether `record` shows the failure that this removal began on: it may have flapped, but has not recovered."""
         is_same_kind = (record.finding is Finding.DOWN) == self.was_down
-        return record.clock is not None and is_same_kind and record.clock.first_failed <= self.started
+        return is_same_kind and is_of_this_failure(self.started, record)
 
     @property
     def is_draining(self) -> bool:
         """Only our record shows when its drain began, so it is kept even if the incident closes during a flap."""
         return self.rung is RemovalAction.CORDON and self.done and not self.ended
+
+
+@dataclass(frozen=True, slots=True)
+class Reboot:
+    """It is written before the request, which EC2 would not recognise as a repeat, and kept for a day."""
+
+    identity: Identity
+    round: datetime  # when the round that asked for it was due
+    at: datetime
+    done: bool = False
+    summary: ReceiptSummary = ReceiptSummary()
+
+
+@dataclass(frozen=True, slots=True)
+class Notified:
+    """The one receipt of a node whose rule says only to mail."""
+
+    incident: str
+    at: datetime
+    summary: ReceiptSummary
+
+
+def is_of_this_failure(at: datetime, record: MachineRecord) -> bool:
+    return record.clock is not None and record.clock.first_failed <= at
 
 
 def continuing(removal: Removal | None, record: MachineRecord) -> Removal | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import Identity, MachineRecord
-from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.site import Site
 
 RECEIPT_VERSION = 1
@@ -56,9 +56,9 @@ def event_entry(event: Json) -> Json:
     return {key: event[key] for key in keys if event.get(key) is not None}
 
 
-def why_removed(record: MachineRecord, policy: Policy, now: datetime) -> str:
-    failed_for = record.failed_for(now)
+def why_due(record: MachineRecord, plan: Plan, now: datetime) -> str:
+    failed_for, alert_after = record.failed_for(now), record.rule(plan.policy).alert_after
     state = f"{record.finding} for {format_duration(failed_for)}"
-    if failed_for >= policy.alert_after:
-        return f"{state}, which reaches alert_after ({format_duration(policy.alert_after)})"
-    return f"{state} in an open incident, which reaches settle ({format_duration(policy.settle)})"
+    if failed_for >= alert_after:
+        return f"{state}, which reaches alert_after ({format_duration(alert_after)})"
+    return f"{state} in an open incident, which reaches settle ({format_duration(plan.settle(record))})"

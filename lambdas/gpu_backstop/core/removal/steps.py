@@ -6,6 +6,7 @@ from enum import StrEnum
 
 
 class RemovalAction(StrEnum):
+    REBOOT = "reboot"
     CORDON = "cordon"
     DELETE_CLAIM = "delete-nodeclaim"
     TERMINATE = "terminate"
@@ -18,6 +19,10 @@ class BlockedBy(StrEnum):
     CHANGED = "changed"  # on a fresh read it was no longer due
     RECONNECTING = "reconnecting"  # the cluster has only just become readable, and its kubelets may follow
     BLACKOUT = "blackout"  # people have not been warned of it for long enough
+    UNWARNED = "unwarned"  # `warn_after` is set, and no earlier mail has named it
+    WORKING = "working"
+    REBOOTING = "rebooting"
+    NOTIFY = "notify"  # its rule says only to mail
     PAUSED = "paused"
     BREAKER = "breaker"
     PROTECTED = "protected"

@@ -2,7 +2,7 @@ import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.ledger_state import LedgerState
-from tests.lambdas.core.builders import at, changed, instance, machine, probed
+from tests.lambdas.core.builders import at, changed, instance, machine, policy, probed, scan
 
 WELL = machine(7, "True")
 
@@ -45,3 +45,19 @@ def test_a_node_stays_marked_after_the_blackout_until_it_answers():
     assert after(silent(range(1, 7)), [*silent((1,)), *others]).failed[0].clock.in_blackout
     [again] = after(silent(range(1, 7)), [machine(1, "True"), *others], [*silent((1,), 2), *others]).failed
     assert not again.clock.in_blackout
+
+
+def test_nodes_with_no_pool_or_zone_are_no_place_of_their_own():
+    def plain(number, ready):
+        return machine(number, ready, pool="", zone="")
+
+    stopped = changed(plain(6, "Unknown"), instance=instance(6, InstanceState.STOPPED))
+    fleet = [*(plain(n, "Unknown") for n in range(1, 6)), stopped, *(plain(n, "True") for n in range(7, 30))]
+    assert after(fleet).probe.blackouts == ()
+
+
+def test_stopped_instances_make_no_blackout_while_ec2_cannot_be_read():
+    stopped = [changed(machine(n), instance=instance(n, InstanceState.STOPPED)) for n in range(1, 7)]
+    state = after(stopped)
+    snapshot, _ = scan([changed(one, instance=None) for one in stopped], 1, records=state.records, ec2_error="down")
+    assert state.after_scan(snapshot, policy(), at(1)).probe.blackouts == ()

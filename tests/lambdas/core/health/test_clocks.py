@@ -330,3 +330,15 @@ def test_an_instance_that_came_back_to_life_can_be_lost_again():
 def test_a_healthy_node_that_is_remembered_for_its_hold_has_been_well():
     held = machine(ready="True", annotations={"gpu-backstop/hold-until": "x"})
     assert not look(held, None, 0, -1, remove=["unjoined"]).never_well
+
+
+def test_a_node_that_vanished_in_a_long_gap_is_not_known_to_have_been_down():
+    assert watch((0, DOWN), (20, BLIND), (25, NO_NODE), until=25).finding == "down"
+    assert watch((0, DOWN), (20, BLIND), (70, NO_NODE), until=70).finding == "unjoined"
+    assert watch((0, DOWN), (10, NO_NODE), (20, BLIND), (70, NO_NODE), until=70).finding == "down"
+
+
+@pytest.mark.parametrize(("heartbeat", "expected"), [(176, 120), (60, 0)])
+def test_a_slow_kubelet_is_found_out_by_its_heartbeat_though_its_time_lies_within_the_gap(heartbeat, expected):
+    seen = machine(ready="False", since=60, heartbeat=at(heartbeat))
+    assert failed((0, WELL), (1, BLIND), (180, seen), until=180) == expected

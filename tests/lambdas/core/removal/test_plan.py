@@ -109,7 +109,7 @@ def silent(count, first=1, **fields):
 
 
 def dark(machines):
-    return widest(list(find_blackouts(scan(machines, 10)[0], (), at(10))))
+    return widest(list(find_blackouts(*scan(machines, 10), (), at(10))))
 
 
 def test_a_blackout_takes_80_percent_and_five_nodes():

@@ -1,0 +1,64 @@
+"""What AWS says of failed machines, besides EC2's listing. A source that fails is unknown, and stops nothing."""
+
+from dataclasses import replace
+
+from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.backstop import Backstop, logger
+from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import judge
+from gpu_backstop.core.health.snapshot import Snapshot
+from gpu_backstop.core.ledger_state import LedgerState
+
+
+def with_placement(backstop: Backstop, snapshot: Snapshot) -> Snapshot:
+    """Add zonal shifts and Auto Scaling's lifecycle states. With no failed machine, nothing is asked."""
+    running = [m.instance for m in snapshot.machines.values() if m.instance and m.state is InstanceState.RUNNING]
+    if not running:
+        return snapshot
+    zones = states = None
+    try:
+        zones = backstop.zonal_shifts.away_from()
+    except AWS_ERRORS as error:
+        logger.warning("cannot read zonal shifts", why=error_message(error))
+    try:
+        states = backstop.groups.lifecycle_states([instance.id for instance in running if instance.group])
+    except AWS_ERRORS as error:
+        logger.warning("cannot read Auto Scaling", why=error_message(error))
+
+    def placed(machine: Machine) -> Machine:
+        if machine.instance is None or machine.state is not InstanceState.RUNNING:
+            return machine
+        return replace(
+            machine,
+            zone_shifted=None if zones is None else machine.instance.zone_id in zones,
+            lifecycle_state=None if states is None else states.get(machine.key, ""),
+        )
+
+    return replace(snapshot, machines={key: placed(machine) for key, machine in snapshot.machines.items()})
+
+
+def with_signs_of_life(backstop: Backstop, state: LedgerState) -> LedgerState:
+    """For failed nodes only: CloudWatch bills for each series that is read."""
+    ids = {record.key for record in state.failed if record.identity.instance_id and not record.stopped}
+    if not ids:
+        return state
+    now, impaired, power = backstop.now(), {}, {}
+    no_power = "EC2 has published no recent GPU power for it"
+    try:
+        impaired = backstop.instances.impaired_checks(ids)
+    except Ec2Error as error:
+        logger.warning("cannot read status checks", why=str(error))
+    try:
+        power = backstop.metrics.gpu_power({key for key in ids if not impaired.get(key)}, now)
+    except AWS_ERRORS as error:
+        no_power = f"GPU power cannot be read ({error_message(error)})"
+
+    def judged(record: MachineRecord) -> MachineRecord:
+        if record.key not in ids or record.clock is None:
+            return record
+        checks, threshold = impaired.get(record.key, ()), record.rule(backstop.policy).working_above
+        return replace(record, signs=judge(checks, power.get(record.key, no_power), record.clock.since, threshold, now))
+
+    return replace(state, records={key: judged(record) for key, record in state.records.items()})
