@@ -17,7 +17,7 @@ class Deed:
 
     moment: datetime
     node: str
-    what: str  # one of the five below
+    what: str  # one of those below
     key: str = ""  # of a receipt
 
 
@@ -25,6 +25,7 @@ CLAIM_DELETED = "deleted the NodeClaim of"
 NODE_DELETED = "deleted the Node of"
 TERMINATED = "terminated"
 CORDONED = "cordoned"
+REBOOTED = "rebooted"
 RECEIPT = "stored a receipt for"
 REMOVALS = (CLAIM_DELETED, NODE_DELETED, TERMINATED)
 
@@ -35,6 +36,7 @@ class NodeFate:
     removed_minute: int | None
     stopped_minute: int | None
     cordoned_minute: int | None
+    rebooted_minute: int | None
     instance_id: str
     state: str
 
@@ -71,6 +73,8 @@ def _read(call: Call) -> tuple[str, list[str]]:
             return CORDONED, [params["name"]]
     if call.operation == "TerminateInstances":
         return TERMINATED, params["InstanceIds"]
+    if call.operation == "RebootInstances":
+        return REBOOTED, params["InstanceIds"]
     if call.operation == "PutObject":
         return RECEIPT, re.findall(r"i-[0-9a-f]{17}", params["Key"])[:1] or params["Key"].split("/")
     return "", []
@@ -88,8 +92,8 @@ def _fate(machine: Machine, done: list[Deed]) -> NodeFate:
     removals = [(machine.karpenter_removed, "karpenter")] if machine.karpenter_removed else []
     removals += [(deed.moment, "backstop") for deed in done if deed.what in REMOVALS]
     removed, remover = min(removals, key=lambda removal: removal[0], default=(None, None))
-    cordoned = next((deed.moment for deed in done if deed.what == CORDONED), None)
-    minutes = (minute_of(moment) if moment else None for moment in (removed, machine.left_running, cordoned))
+    firsts = (next((deed.moment for deed in done if deed.what == what), None) for what in (CORDONED, REBOOTED))
+    minutes = (minute_of(moment) if moment else None for moment in (removed, machine.left_running, *firsts))
     return NodeFate(remover, *minutes, machine.instance_id, machine.state)  # type: ignore[call-arg, arg-type]
 
 

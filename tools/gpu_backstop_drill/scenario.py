@@ -50,6 +50,11 @@ FileName = Annotated[str, _shaped(r"\w[\w.-]{0,99}", "a file's name, with no fol
 Span = Annotated[str, _shaped(r"any|-?\d+(--?\d+)?", "a minute, a span like 45-48, or any")]
 MailKind = Literal["incident", "clear", "notice", "watchdog"]
 KarpenterMode = Literal["legacy", "no-capacity", "repair-off", "down"]
+CheckStatus = Literal["impaired", "ok"]
+Percent = Annotated[float, Field(ge=0, le=100, strict=True)]
+InstanceChange = Literal[
+    "protected", "unprotected", "stopped", "started", "terminated", "survives-deletion", "standby", "in-service"
+]
 Marks = dict[str, str | None]  # null takes one away
 
 
@@ -104,6 +109,22 @@ class Launch(Part):
     joins: bool = True
 
 
+class StatusCheck(Part):
+    system: CheckStatus | None = None
+    instance: CheckStatus | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.system or self.instance):
+            raise ValueError("give system or instance, as impaired or ok")
+        return self
+
+
+class ZonalShift(Part):
+    zone: Zone
+    active: bool
+
+
 class Event(Part):
     """What happens at one minute. With several effects, they apply in the order of these fields."""
 
@@ -112,6 +133,7 @@ class Event(Part):
 
     karpenter: KarpenterMode | None = None
     launch: Launch | None = None
+    zonal_shift: ZonalShift | None = None
 
     node_object: Literal["deleted", "registered"] | None = None
     condition: Condition | None = None
@@ -119,12 +141,16 @@ class Event(Part):
     claim_condition: Condition | None = None
     annotate: Marks | None = None
     label: Marks | None = None
+    cordon: bool | None = None
     hold_until: AnyMinute | None = None
     tag: Marks | None = None
     gpus: Gpus | None = None
     pods: Literal["protected"] | None = None
     console: str | None = None
-    instance: Literal["protected", "unprotected", "stopped", "started", "terminated", "survives-deletion"] | None = None
+    gpu_power: Percent | None = None
+    status_check: StatusCheck | None = None
+    on_reboot: Literal["recovers"] | None = None
+    instance: InstanceChange | None = None
 
     api: Literal["unreachable", "forbidden", "up"] | None = None
     ec2: Literal["down", "forgetful", "up"] | None = None
@@ -146,9 +172,10 @@ class Event(Part):
 
     @property
     def effects(self) -> list[str]:
-        """The keys that do something. `gpus: null` is one."""
+        """The keys that do something. For `gpus` and `gpu_power`, null does too."""
         given = self.model_fields_set - {"at", "nodes"}
-        return [key for key in Event.model_fields if key in given and (key == "gpus" or getattr(self, key) is not None)]
+        acting = {key for key in given if key in ("gpus", "gpu_power") or getattr(self, key) is not None}
+        return [key for key in Event.model_fields if key in acting]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -164,7 +191,7 @@ class Event(Part):
 
 NODE_EFFECTS = frozenset(
     {"node_object", "condition", "flap", "claim_condition", "annotate", "label", "hold_until"}
-    | {"tag", "gpus", "pods", "console", "instance"}
+    | {"tag", "gpus", "pods", "console", "instance", "cordon", "gpu_power", "status_check", "on_reboot"}
 )
 
 
@@ -173,6 +200,7 @@ class Fate(Part):
     removed: Span | None = None
     stopped: Span | None = None
     cordoned: Span | None = None
+    rebooted: Span | None = None
 
 
 class Expectation(Part):
@@ -273,6 +301,8 @@ def _node_problem(name: str, event: Event, pools: dict[str, Pool], sizes: dict[s
         return f"there is no {name} at minute {event.at}: its pool has had {sizes[pool.name]} nodes"
     if event.claim_condition and not pool.has_claims:
         return f"{name} has no NodeClaim: its pool is of kind {pool.kind}"
+    if event.instance in ("standby", "in-service") and pool.kind != "managed-group":
+        return f"{name} is in no Auto Scaling group: its pool is of kind {pool.kind}"
     return None
 
 

@@ -24,6 +24,8 @@ def play(world: "World", event: Event) -> None:
     if launch := event.launch:
         for _ in range(launch.count):
             fleet.launch(fleet.pools[launch.pool], launch.ready_after, joins=launch.joins)
+    if shift := event.zonal_shift:
+        (world.zonal_shifts.start if shift.active else world.zonal_shifts.end)(shift.zone)
     if missing := [name for name in event.nodes if name not in fleet.machines]:
         raise NoSuchNode(f"there is no {missing[0]} at minute {world.minute}")
     for machine in (fleet.machines[name] for name in event.nodes):
@@ -78,6 +80,8 @@ def _change_marks(fleet: Fleet, machine: Machine, event: Event) -> None:
         fleet.amend_node(machine, {"metadata": {"annotations": event.annotate}})
     if event.label:
         fleet.amend_node(machine, {"metadata": {"labels": event.label}})
+    if event.cordon is not None:
+        fleet.set_cordon(machine, cordoned=event.cordon)
     if event.hold_until is not None:
         fleet.amend_node(machine, {"metadata": {"annotations": {HOLD: stamp(moment_of(event.hold_until))}}})
     if event.tag:
@@ -92,7 +96,16 @@ def _change_marks(fleet: Fleet, machine: Machine, event: Event) -> None:
 def _change_instance(fleet: Fleet, machine: Machine, event: Event) -> None:
     if event.console:
         machine.console += f"{event.console}\n"
+    if "gpu_power" in event.effects:
+        fleet.set_gpu_power(machine, event.gpu_power)
+    if event.status_check:
+        for check, status in event.status_check.model_dump(exclude_none=True).items():
+            fleet.set_status_check(machine, check, status)
+    if event.on_reboot:
+        machine.recovers_on_reboot = True
     match event.instance:
+        case "standby" | "in-service":
+            machine.standby = event.instance == "standby"
         case "protected" | "unprotected":
             machine.protected = event.instance == "protected"
         case "survives-deletion":

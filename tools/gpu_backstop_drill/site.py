@@ -9,6 +9,7 @@ Json = dict[str, Any]
 ACCOUNT = "111122223333"
 REGION = "us-east-1"
 PARTITION = "aws"
+ZONE_IDS = {f"{REGION}{letter}": f"use1-az{number}" for number, letter in enumerate("abcdef", 1)}
 
 
 class DrillFailed(Exception):

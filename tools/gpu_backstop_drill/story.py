@@ -27,6 +27,12 @@ _PHRASES = {
     "instance: protected": "termination protection on",
     "instance: unprotected": "termination protection off",
     "instance: survives-deletion": "Karpenter will fail to stop this instance",
+    "instance: standby": "put in Standby in its Auto Scaling group",
+    "instance: in-service": "back in service in its Auto Scaling group",
+    "cordon: True": "cordoned by someone else",
+    "cordon: False": "uncordoned by someone else",
+    "on_reboot: recovers": "a reboot would mend it",
+    "gpu_power: none": "GPU power is no longer reported",
 }
 
 
@@ -91,6 +97,10 @@ def _describe(event: Event, key: str) -> str:
         return f"{owner}{value['type']}={value['status']}" + (f" ({value['reason']})" if value.get("reason") else "")
     if key == "console":
         return f"the console logs {value!r}"
+    if key == "gpu_power" and value is not None:
+        return f"GPU power is {value:g}%"
+    if key == "zonal_shift":
+        return f"a zonal shift away from {value['zone']} {'starts' if value['active'] else 'ends'}"
     if isinstance(value, dict):
         return f"{key} " + ", ".join(f"{name}={part}" for name, part in value.items())
     plain = f"{key}: {'none' if value is None else value}"

@@ -80,7 +80,13 @@ def _node_failures(expect: Expectation, world: World) -> Iterator[str]:
     yield from (f"{name}: there never was such a node" for name in wanted if name not in got)
     for name, fate in got.items():
         if (wish := wanted.get(name, Fate())) and not _meets(fate, wish):
-            seen = (fate.removed_by, fate.removed_minute, fate.stopped_minute, fate.cordoned_minute)
+            seen = (
+                fate.removed_by,
+                fate.removed_minute,
+                fate.stopped_minute,
+                fate.cordoned_minute,
+                fate.rebooted_minute,
+            )
             yield f"{name}: expected {_spell(*wish.model_dump().values())}; got {_spell(*seen)}"
     removed = sum(fate.removed_by == "backstop" for fate in got.values())
     if expect.removed not in (None, removed):
@@ -96,6 +102,7 @@ def _meets(fate: NodeFate, wish: Fate) -> bool:
         and _within(fate.removed_minute, wish.removed)
         and _within(fate.stopped_minute, wish.stopped)
         and _within(fate.cordoned_minute, wish.cordoned)
+        and _within(fate.rebooted_minute, wish.rebooted)
     )
 
 

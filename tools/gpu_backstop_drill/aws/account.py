@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from gpu_backstop_drill.aws import interpreter
 from gpu_backstop_drill.aws.alarms import CLOUDWATCH, Alarms
+from gpu_backstop_drill.aws.arc import Arc
+from gpu_backstop_drill.aws.autoscaling import AutoScaling
 from gpu_backstop_drill.aws.dynamodb import DynamoDb
 from gpu_backstop_drill.aws.ec2 import Ec2
 from gpu_backstop_drill.aws.executions import Executions
 from gpu_backstop_drill.aws.functions import Functions
 from gpu_backstop_drill.aws.gateway import Gateway, client_of
+from gpu_backstop_drill.aws.gpu_power import GpuPower
 from gpu_backstop_drill.aws.iam import Iam
 from gpu_backstop_drill.aws.lookups import Eks, Pricing, Sts
 from gpu_backstop_drill.aws.metrics import Metrics
@@ -19,10 +23,13 @@ from gpu_backstop_drill.aws.sns import Sns
 from gpu_backstop_drill.calls import Calls
 from gpu_backstop_drill.clock import Clock
 from gpu_backstop_drill.fleet.fleet import Fleet
+from gpu_backstop_drill.fleet.zonal_shifts import ZonalShifts
 
 
 class Account:
-    def __init__(self, clock: Clock, calls: Calls, fleet: Fleet, eks: Eks, report: Callable[[str], None]) -> None:
+    def __init__(
+        self, clock: Clock, calls: Calls, fleet: Fleet, shifts: ZonalShifts, eks: Eks, report: Callable[[str], None]
+    ) -> None:
         self._clock = clock
         self.eks = eks
         self.ec2 = Ec2(fleet, clock)
@@ -35,8 +42,16 @@ class Account:
         self.alarms = Alarms(clock, self.metrics, self.rules, self.iam, report)
         self.gateway = Gateway(clock, calls, self.iam, report)
         self.gateway.admit(CLOUDWATCH)
+        gpu_power = GpuPower(fleet, clock)
         self.gateway.models |= {
-            "cloudwatch": self.alarms,
+            "arc-zonal-shift": Arc(shifts, eks, clock),
+            "autoscaling": AutoScaling(fleet),
+            "cloudwatch": SimpleNamespace(
+                describe_alarms=self.alarms.describe_alarms,
+                set_alarm_state=self.alarms.set_alarm_state,
+                list_metrics=gpu_power.list_metrics,
+                get_metric_data=gpu_power.get_metric_data,
+            ),
             "dynamodb": DynamoDb(),
             "ec2": self.ec2,
             "eks": eks,

@@ -10,9 +10,10 @@ from gpu_backstop_drill.aws.requests import AwsError, AwsRequest, NotModelled
 from gpu_backstop_drill.clock import Clock
 from gpu_backstop_drill.fleet.fleet import Fleet
 from gpu_backstop_drill.fleet.machine import IMAGE, Machine
-from gpu_backstop_drill.site import ACCOUNT, Json
+from gpu_backstop_drill.site import ACCOUNT, ZONE_IDS, Json
 
 MAX_FILTER_VALUES = 200
+MAX_STATUS_IDS = 100
 LISTED_AFTER_TERMINATION = timedelta(hours=1)
 CONSOLE_BYTES = 64 * 1024
 _STATE_CODES = {"running": 16, "shutting-down": 32, "terminated": 48, "stopped": 80}
@@ -75,13 +76,13 @@ def _is_managed(machine: Machine) -> bool:
 
 
 def _describe(machine: Machine) -> Json:
-    left = machine.state != "running"
+    left, zone = machine.state != "running", machine.pool.zone
     instance: Json = {
         "InstanceId": machine.instance_id,
         "InstanceType": machine.instance_type,
         "ImageId": IMAGE,
         "LaunchTime": machine.launched,
-        "Placement": {"AvailabilityZone": machine.pool.zone, "Tenancy": "default"},
+        "Placement": {"AvailabilityZone": zone, "AvailabilityZoneId": ZONE_IDS[zone], "Tenancy": "default"},
         "PrivateDnsName": "" if machine.state == "terminated" else machine.name,
         "State": _state(machine),
         "StateTransitionReason": f"User initiated ({machine.state_since:%Y-%m-%d %H:%M:%S} GMT)" if left else "",
@@ -93,6 +94,20 @@ def _describe(machine: Machine) -> Json:
     if machine.pool.spot:
         instance["InstanceLifecycle"] = "spot"
     return {"ReservationId": f"r-{machine.instance_id[2:]}", "OwnerId": ACCOUNT, "Instances": [instance]}
+
+
+def _status_check(machine: Machine, check: str) -> Json:
+    if machine.state != "running":
+        return {"Status": "not-applicable"}
+    if since := machine.impaired_since.get(check):
+        return {"Status": "impaired", "Details": [{"Name": "reachability", "Status": "failed", "ImpairedSince": since}]}
+    return {"Status": "ok", "Details": [{"Name": "reachability", "Status": "passed"}]}
+
+
+def _refuse_managed(machines: Iterable[Machine]) -> None:
+    for machine in filter(_is_managed, machines):
+        message = f"The instance '{machine.instance_id}' is managed by eks.amazonaws.com"
+        raise AwsError("UnauthorizedOperation", f"You are not authorized to perform this. {message}", 403)
 
 
 def _stop_if_dry_run(request: AwsRequest) -> None:
@@ -116,11 +131,12 @@ class Ec2:
 
     def describe_instance_status(self, request: AwsRequest) -> Json:
         def status(machine: Machine) -> Json:
-            passed = {"Status": "ok", "Details": [{"Name": "reachability", "Status": "passed"}]}
-            check = passed if machine.state == "running" else {"Status": "not-applicable"}
+            checks = {f"{check.title()}Status": _status_check(machine, check) for check in ("instance", "system")}
             place = {"InstanceId": machine.instance_id, "AvailabilityZone": machine.pool.zone}
-            return {**place, "InstanceState": _state(machine), "InstanceStatus": check, "SystemStatus": check}
+            return {**place, "InstanceState": _state(machine), **checks}
 
+        if len(request.params.get("InstanceIds", [])) > MAX_STATUS_IDS:
+            raise AwsError("InvalidParameterValue", f"At most {MAX_STATUS_IDS} instance IDs may be specified.")
         machines = self._select(request, "IncludeAllInstances")
         shown = [one for one in machines if one.state == "running" or request.params.get("IncludeAllInstances")]
         return _page(request.params, "InstanceStatuses", [status(machine) for machine in shown])
@@ -171,10 +187,7 @@ class Ec2:
 
     def terminate_instances(self, request: AwsRequest) -> Json:
         machines = [self._get(instance_id) for instance_id in request.params["InstanceIds"]]
-        for machine in machines:
-            if _is_managed(machine):
-                message = f"The instance '{machine.instance_id}' is managed by eks.amazonaws.com"
-                raise AwsError("UnauthorizedOperation", f"You are not authorized to perform this. {message}", 403)
+        _refuse_managed(machines)
         _stop_if_dry_run(request)
         for machine in machines:
             if machine.protected:
@@ -189,6 +202,17 @@ class Ec2:
                 {"InstanceId": machine.instance_id, "PreviousState": before, "CurrentState": _state(machine)}
             )
         return {"TerminatingInstances": changes}
+
+    def reboot_instances(self, request: AwsRequest) -> Json:
+        """A request for an instance that is terminated is ignored."""
+        machines = [self._get(instance_id) for instance_id in request.params["InstanceIds"]]
+        _refuse_managed(machines)
+        _stop_if_dry_run(request)
+        if stopped := [machine.instance_id for machine in machines if machine.state == "stopped"]:
+            raise AwsError("IncorrectState", f"Cannot reboot instance {stopped[0]} that is currently in stopped state.")
+        for machine in machines:
+            self._fleet.reboot(machine)
+        return {}
 
     def create_tags(self, request: AwsRequest) -> Json:
         machines = [self._get(instance_id) for instance_id in request.params["Resources"]]

@@ -13,7 +13,7 @@ from gpu_backstop_drill.site import ACCOUNT, PARTITION, REGION, Json, arn
 _ALWAYS = {"aws:SecureTransport": "true", "aws:RequestedRegion": REGION, "aws:PrincipalAccount": ACCOUNT}
 _PREFIXES = {"stepfunctions": "states"}
 _S3_ACTIONS = {"ListObjectsV2": "ListBucket", "HeadBucket": "ListBucket", "HeadObject": "GetObject"}
-_ON_INSTANCES = {"TerminateInstances", "GetConsoleOutput", "DescribeInstanceAttribute"}
+_ON_INSTANCES = {"TerminateInstances", "RebootInstances", "GetConsoleOutput", "DescribeInstanceAttribute"}
 _KEY_ACTIONS = {"sns": ("Decrypt", "GenerateDataKey"), "s3": ("GenerateDataKey",), "dynamodb": ("Decrypt",)}
 
 
@@ -126,6 +126,9 @@ class Iam:
                 yield Need(action, arn("events", f"event-bus/{bus}"), {"events:source": entry.get("Source", "")})
         elif service == "lambda":
             yield Need("lambda:InvokeFunction", params["FunctionName"])
+        elif service == "arc-zonal-shift":
+            resource = params.get("resourceIdentifier", "*")
+            yield Need(action, resource, {"arc-zonal-shift:ResourceIdentifier": resource})
         elif service == "eks":
             yield Need(action, arn("eks", f"cluster/{params.get('name', '*')}"))
         else:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gpu_backstop_drill.site import Identity, Json
+
+Item = TypeVar("Item")
 
 
 class AwsError(Exception):
@@ -29,3 +32,11 @@ class AwsRequest:
     def accept_only(self, *names: str) -> None:
         if unknown := self.params.keys() - set(names):
             raise NotModelled(f"the parameter {min(unknown)}")
+
+    def page(self, items: list[Item], size: int) -> tuple[list[Item], Json]:
+        """Those that NextToken asks for, and the next token if there are more."""
+        token = self.params.get("NextToken", "0")
+        if not token.isdecimal():
+            raise AwsError("InvalidNextToken", "The NextToken is not valid.")
+        end = int(token) + size
+        return items[int(token) : end], {"NextToken": str(end)} if end < len(items) else {}

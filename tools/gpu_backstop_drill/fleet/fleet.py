@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from uuid import NAMESPACE_URL, uuid5
 
 from gpu_backstop_drill.clock import MINUTE, Clock, Turn, minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM, POD
@@ -15,6 +16,7 @@ from gpu_backstop_drill.site import Json
 
 AGE = timedelta(days=1)
 SHUTDOWN = timedelta(minutes=3)
+REBOOT = timedelta(minutes=6)
 REPLACEMENT_MINUTES = 2
 
 
@@ -78,6 +80,7 @@ class Fleet:
                     self.set_condition(machine, "Ready", "True")
                 if not self.is_ready(machine):
                     machine.minutes_down.add(minute_of(now))
+                self._sample_gpu_power(machine)
                 continue
             if not machine.silent and machine.state_since < now:
                 self.set_condition(machine, "Ready", "Unknown")
@@ -112,6 +115,21 @@ class Fleet:
             machine.ready_at = None
             if status == "True" and machine.accelerator and not machine.devices and not machine.devices_scripted:
                 self._show_devices(machine, machine.accelerator.resource, (machine.device_count, machine.device_count))
+
+    def set_cordon(self, machine: Machine, *, cordoned: bool) -> None:
+        machine.cordoned_by_shift = False
+        self.amend_node(machine, {"spec": {"unschedulable": cordoned or None}})
+
+    def add_taint(self, machine: Machine, taint: Json) -> None:
+        if taint not in (taints := self._taints(machine)):
+            self.amend_node(machine, {"spec": {"taints": [*taints, taint]}})
+
+    def remove_taint(self, machine: Machine, taint: Json) -> None:
+        self.amend_node(machine, {"spec": {"taints": [one for one in self._taints(machine) if one != taint] or None}})
+
+    def _taints(self, machine: Machine) -> list[Json]:
+        node = self.node(machine) or machine.last_node
+        return list(node["spec"].get("taints", [])) if node else []
 
     def set_gpus(self, machine: Machine, devices: tuple[int, int] | None) -> None:
         machine.devices_scripted = True
@@ -191,6 +209,36 @@ class Fleet:
         """Its Node stays as it is until the scenario says that it is Ready."""
         if machine.state == "stopped":
             machine.state, machine.launched, machine.silent = "running", self._clock.now(), False
+
+    def reboot(self, machine: Machine) -> None:
+        """The instance stays `running`, and keeps its launch time."""
+        if machine.state == "running" and machine.recovers_on_reboot:
+            self._clock.at(self._clock.now() + REBOOT, Turn.EVENTS, lambda: self._recover(machine))
+
+    def _recover(self, machine: Machine) -> None:
+        if machine.state != "running":
+            return
+        if not self.node(machine):
+            self.register_node(machine)
+        machine.flapping = None
+        boot_id = uuid5(NAMESPACE_URL, f"{machine.instance_id}/{self._clock.now()}")
+        self.amend_node(machine, {"status": {"nodeInfo": {"bootID": str(boot_id)}}})
+        self.set_condition(machine, "Ready", "True")
+
+    def set_status_check(self, machine: Machine, check: str, status: str) -> None:
+        if status == "impaired":
+            machine.impaired_since.setdefault(check, self._clock.now())
+        else:
+            machine.impaired_since.pop(check, None)
+
+    def set_gpu_power(self, machine: Machine, percent: float | None) -> None:
+        machine.gpu_power = percent
+        machine.gpu_power_by_minute.pop(minute_of(self._clock.now()), None)
+        self._sample_gpu_power(machine)
+
+    def _sample_gpu_power(self, machine: Machine) -> None:
+        if machine.state == "running" and machine.gpu_power is not None:
+            machine.gpu_power_by_minute[minute_of(self._clock.now())] = machine.gpu_power
 
     def _leave(self, machine: Machine, state: str) -> None:
         now, pool = self._clock.now(), machine.pool

@@ -8,6 +8,7 @@ from gpu_backstop_drill.cluster.store import stamp
 from gpu_backstop_drill.fleet.fleet import Fleet
 from gpu_backstop_drill.fleet.machine import Machine
 from gpu_backstop_drill.fleet.manifests import condition_of
+from gpu_backstop_drill.fleet.zonal_shifts import ZonalShifts
 from gpu_backstop_drill.scenario import KarpenterMode
 from gpu_backstop_drill.site import Json
 
@@ -54,9 +55,10 @@ def _termination_time(claim: Json) -> datetime | None:
 
 
 class Karpenter:
-    def __init__(self, fleet: Fleet, mode: KarpenterMode) -> None:
+    def __init__(self, fleet: Fleet, shifts: ZonalShifts, mode: KarpenterMode) -> None:
         self.mode = mode
         self._fleet = fleet
+        self._shifts = shifts
         self._store = fleet.store
         self._retry_at: dict[str, datetime] = {}
         self._complained_at: dict[str, datetime] = {}
@@ -83,7 +85,7 @@ class Karpenter:
             if deleted < now:
                 self._terminate(machine, claim, now)
         elif condition_of(claim, "Registered").get("status") != "True":
-            if now - machine.created >= REGISTRATION_TIMEOUT:
+            if now - machine.created >= REGISTRATION_TIMEOUT and not self._shifts.covers(machine):
                 self._remove(machine, now)
         elif not (
             machine.initialization_scripted
@@ -96,22 +98,21 @@ class Karpenter:
         draining = self._fleet.node(machine) is not None
         if draining:
             self._store.delete(NODE, machine.name)
-            taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
-            self._store.amend(NODE, machine.name, {"spec": {"taints": [taint]}})
+            self._fleet.add_taint(machine, {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"})
         try:
             deadline = _termination_time(claim)
         except ValueError:
             return  # a malformed timestamp wedges termination
         if draining and machine.pods_protected and not (deadline and deadline < now):
             self._fleet.set_claim_condition(machine, "Drained", "Unknown", "Draining")
-        elif not machine.protected and not machine.survives_deletion:
+        elif not (machine.protected or machine.survives_deletion or self._shifts.covers(machine)):
             self._fleet.set_claim_condition(machine, "InstanceTerminating", "True")
             self._fleet.terminate(machine)
 
     def _repair(self, machine: Machine, now: datetime, *, blocked: bool) -> None:
         mode = "legacy" if machine.pool.kind == "auto-mode" else self.mode
         node, claim = self._fleet.node(machine), self._fleet.claim(machine)
-        if mode == "repair-off" or node is None or claim is None:
+        if mode == "repair-off" or node is None or claim is None or self._shifts.covers(machine):
             return
         due = _repair_due(node)
         if due is None or due > now or self._retry_at.get(machine.name, now) > now:

@@ -40,6 +40,10 @@ class Machine:
     protected: bool = False  # from termination
     console: str = ""
     minutes_down: set[int] = field(default_factory=set)  # running, and not Ready
+    impaired_since: dict[str, datetime] = field(default_factory=dict)  # by status check: system or instance
+    standby: bool = False  # in its Auto Scaling group
+    gpu_power: float | None = None  # percent
+    gpu_power_by_minute: dict[int, float] = field(default_factory=dict)
 
     ready_at: datetime | None = None  # when its boot will end
     flapping: Flap | None = None
@@ -48,6 +52,8 @@ class Machine:
     devices_scripted: bool = False
     last_node: Json | None = None  # its Node, while that is deleted
 
+    cordoned_by_shift: bool = False
+    recovers_on_reboot: bool = False
     pods_protected: bool = False
     survives_deletion: bool = False
     initialization_scripted: bool = False
