@@ -65,11 +65,15 @@ def load_clusters(path: str | Path | None, overrides: Mapping[str, str] | None =
 
 
 def load_policy(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> Policy:
+    return load_one_cluster(path, overrides).policy
+
+
+def load_one_cluster(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> Settings:
     first, *others = (clusters := load_clusters(path, overrides)).values()
     if others:
         names = ", ".join(map(str, clusters))
         raise BadInput(printable(f"{name_of(str(path))}: has several clusters; choose one with --cluster: {names}"))
-    return first.policy
+    return first
 
 
 def _missing_keys(document: Document) -> list[str]:

@@ -254,6 +254,15 @@ class Scenario:
     document: Document  # to name the line of a fault that shows only in play
 
 
+def drill_settings(given: dict[str, Any]) -> Settings:
+    """Settings that are known to be valid, moved into the drill's account."""
+    return _plain(_FilledIn.model_validate(given))
+
+
+def _plain(filled: _FilledIn) -> Settings:
+    return Settings.model_validate(filled.model_dump(exclude_unset=True))
+
+
 def read_scenario(path: str | Path) -> Scenario:
     return _validate(read_document(path))
 
@@ -267,7 +276,7 @@ def _validate(document: Document) -> Scenario:
     filled = document.validate(_FilledIn, at=("settings",)) if plot.settings else _FilledIn.model_validate({})
     if faults := [document.fault(path, problem) for path, problem in _contradictions(plot)]:
         raise BadInput("\n".join(faults[:20]))
-    return Scenario(plot, Settings.model_validate(filled.model_dump(exclude_unset=True)), document)
+    return Scenario(plot, _plain(filled), document)
 
 
 def _contradictions(plot: Plot) -> Iterator[tuple[tuple[str | int, ...], str]]:
