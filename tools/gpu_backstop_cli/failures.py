@@ -1,8 +1,9 @@
 """Whatever AWS or the cluster answers, a command ends with a clear line and an honest exit code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import typer
 from botocore import exceptions as botocore
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, error_message
@@ -30,14 +31,27 @@ _CLUSTER_SAYS = {
 
 
 @contextmanager
-def reporting_failures() -> Iterator[None]:
+def reporting_failures(prefix: str = "") -> Iterator[None]:
     with refusing_bad_input():
         try:
             yield
         except Refused as refusal:
-            fail("\n".join(map(printable, str(refusal).split("\n"))), PROBLEM)
+            fail(prefix + "\n".join(map(printable, str(refusal).split("\n"))), PROBLEM)
         except FAILURES as error:
-            fail(printable(explain_failure(error)), UNABLE)
+            fail(prefix + printable(explain_failure(error)), UNABLE)
+
+
+def for_each_node(names: Sequence[str], act: Callable[[str], None]) -> None:
+    """One node's failure does not stop the others. The command ends with the worst of their exit codes."""
+    worst = 0
+    for name in names:
+        try:
+            with reporting_failures(f"{name}: " if len(names) > 1 else ""):
+                act(name)
+        except typer.Exit as failure:
+            worst = max(worst, failure.exit_code)
+    if worst:
+        raise typer.Exit(worst)
 
 
 def explain_failure(error: Exception) -> str:

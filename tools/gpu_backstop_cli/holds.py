@@ -1,5 +1,6 @@
 """Setting and lifting the hold on one node."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -7,7 +8,7 @@ from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
-from gpu_backstop.core.health.holds import HOLD_UNTIL, HoldSource
+from gpu_backstop.core.health.holds import HOLD_REASON, HOLD_UNTIL, HoldSource
 from gpu_backstop.core.health.observation import holds_of
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.listing import describe_hold
@@ -20,7 +21,7 @@ from gpu_backstop_cli.output import say, utc
 _ATTEMPTS = 3
 
 
-def hold(backstop: Backstop, name: str, until: datetime) -> None:
+def hold(backstop: Backstop, name: str, until: datetime, reason: str | None) -> None:
     state, now = backstop.ledger.read(), backstop.now()
     found = find_machine(backstop, state, name)
     machine, obstacle = found.machine, found.cluster_error
@@ -28,12 +29,13 @@ def hold(backstop: Backstop, name: str, until: datetime) -> None:
         raise Refused(f"It is too late to hold {found.name}: its instance is shutting down or gone.")
     if machine.node:
         try:
-            _annotate(backstop, machine.node, write_time(until))
+            _annotate(backstop, machine.node, {HOLD_UNTIL: write_time(until), HOLD_REASON: reason})
         except ClusterError as error:
             obstacle = error
     source = HoldSource.ANNOTATION if machine.node and not obstacle else HoldSource.TAG
     if source is HoldSource.TAG:
-        _tag_instead(backstop, found, explain_failure(obstacle) if obstacle else "It has no Node.", write_time(until))
+        why = explain_failure(obstacle) if obstacle else "It has no Node."
+        _tag_instead(backstop, found, why, write_time(until), reason)
     where = "annotation" if source is HoldSource.ANNOTATION else f"EC2 tag on {machine.key}"
     say(f"{found.name} is held until {utc(until, now)}, by the {where}.", *_others(backstop, state, machine, {source}))
     if (removal := state.removals.get(machine.key)) and not removal.ended:
@@ -46,12 +48,12 @@ def release(backstop: Backstop, name: str) -> None:
     state = backstop.ledger.read()
     found = find_machine(backstop, state, name)
     machine, lifted = found.machine, []
-    if machine.instance and HOLD_UNTIL in machine.instance.tags and is_ours(backstop, machine.instance):
-        backstop.instances.tag(machine.key, HOLD_UNTIL, None)
-        lifted.append("the EC2 tag")
-    if machine.node and HOLD_UNTIL in machine.node.annotations:
-        _annotate(backstop, machine.node, None)
-        lifted.append("the annotation")
+    if (instance := machine.instance) and is_ours(backstop, instance) and (tags := _lifting(instance.tags)):
+        backstop.instances.tag(machine.key, tags)
+        lifted += ["the EC2 tag"] if HOLD_UNTIL in tags else []
+    if machine.node and (annotations := _lifting(machine.node.annotations)):
+        _annotate(backstop, machine.node, annotations)
+        lifted += ["the annotation"] if HOLD_UNTIL in annotations else []
     if not found.cluster_error and _forget_outlived(backstop, state, machine):
         lifted.append("the annotation that its Node had")
     say(f"Took {' and '.join(lifted)} off {found.name}." if lifted else f"Found no {HOLD_UNTIL} on {found.name}.")
@@ -65,29 +67,39 @@ def release(backstop: Backstop, name: str) -> None:
         raise Unable(f"It may still be held, as its {what} could not be read. {explain_failure(unread)}")
 
 
-def _annotate(backstop: Backstop, node: Node, value: str | None) -> None:
+def _lifting(marks: Mapping[str, str]) -> dict[str, None]:
+    return {key: None for key in (HOLD_UNTIL, HOLD_REASON) if key in marks}
+
+
+def _annotate(backstop: Backstop, node: Node, annotations: Mapping[str, str | None]) -> None:
     """Any status update changes the Node's version, so a conflict is tried again while it is the same Node."""
     for _ in range(_ATTEMPTS - 1):
         try:
-            return backstop.cluster.annotate(node, {HOLD_UNTIL: value})
+            return backstop.cluster.annotate(node, annotations)
         except Conflict:
             again = backstop.cluster.node(node.name)
             if again is None or again.key != node.key:
                 raise
             node = again
-    return backstop.cluster.annotate(node, {HOLD_UNTIL: value})
+    return backstop.cluster.annotate(node, annotations)
 
 
-def _tag_instead(backstop: Backstop, found: Found, why: str, value: str) -> None:
+def _tag_instead(backstop: Backstop, found: Found, why: str, until: str, reason: str | None) -> None:
     instance = found.machine.instance
     not_held = "so it is NOT held. Use: gpu-backstop pause --for 2h"
     if instance is None or instance.managed or not is_ours(backstop, instance):
         raise Unable(f"{why} Its instance cannot be tagged either, {not_held}")
     try:
-        backstop.instances.tag(instance.id, HOLD_UNTIL, value)
+        backstop.instances.tag(instance.id, {HOLD_UNTIL: until, **({HOLD_REASON: reason} if reason else {})})
     except Ec2Error as error:
         raise Unable(f"{why} Tagging its instance failed ({error}), {not_held}") from None
     say(why)
+    if not reason and HOLD_REASON in instance.tags:
+        # EC2 removes tags in a call of its own, and the hold stands whatever comes of it.
+        try:
+            backstop.instances.tag(instance.id, {HOLD_REASON: None})
+        except Ec2Error as error:
+            say(f"The reason of its earlier hold could not be removed ({error}).")
 
 
 def _forget_outlived(backstop: Backstop, state: LedgerState, machine: Machine) -> bool:

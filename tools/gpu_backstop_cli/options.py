@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from gpu_backstop.core.durations import parse_duration
+from gpu_backstop.core.selectors import parse_selector
 
+MAX_REASON = 200
 _WHERE = "Where"
 _NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -20,6 +22,20 @@ def a_node(text: str) -> str:
     if not _NODE_NAME.fullmatch(name):
         raise typer.BadParameter(f"{text[:100]!a} is neither a node's name nor an instance id")
     return name
+
+
+def a_selector(text: str) -> str:
+    try:
+        parse_selector(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+def a_reason(text: str) -> str:
+    if not (text.strip() and text.isprintable() and len(text) <= MAX_REASON):
+        raise typer.BadParameter(f"must be 1 to {MAX_REASON} printable characters, on one line")
+    return text.strip()
 
 
 Cluster = Annotated[
@@ -52,6 +68,15 @@ Config = Annotated[
 ]
 ClusterInConfig = Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if that file has several.")]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", parser=a_node, help="A node's name, or its instance id.")]
+NodeNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[NODE]...", parser=a_node, help="Nodes' names, or their instance ids.")
+]
+Selector = Annotated[
+    str | None,
+    typer.Option(
+        "--selector", "-l", parser=a_selector, metavar="LABELS", help="The Nodes that match, as for kubectl -l."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

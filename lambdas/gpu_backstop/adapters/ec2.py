@@ -152,14 +152,14 @@ class Instances:
         with self._terminating(instance_id), _dry_run():
             self._aws.client("ec2").terminate_instances(InstanceIds=[instance_id], DryRun=True)
 
-    def tag(self, instance_id: str, key: str, value: str | None) -> None:
-        """None takes the tag away. Only people do this: neither function has the right."""
+    def tag(self, instance_id: str, tags: Mapping[str, str | None]) -> None:
+        """None takes a tag away. Only people do this: neither function has the right."""
         ec2 = self._aws.client("ec2")
         with _translated(Ec2Error):
-            if value is None:
-                ec2.delete_tags(Resources=[instance_id], Tags=[{"Key": key}])
-            else:
-                ec2.create_tags(Resources=[instance_id], Tags=[{"Key": key, "Value": value}])
+            if kept := {key: value for key, value in tags.items() if value is not None}:
+                ec2.create_tags(Resources=[instance_id], Tags=[{"Key": key, "Value": kept[key]} for key in kept])
+            if gone := [key for key in tags if key not in kept]:
+                ec2.delete_tags(Resources=[instance_id], Tags=[{"Key": key} for key in gone])
 
     def status_checks(self, instance_id: str) -> dict[str, Any]:
         with _translated():

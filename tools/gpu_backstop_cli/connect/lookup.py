@@ -8,6 +8,7 @@ from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.fleet.model import Instance, Machine, Node, instance_id_of
 from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.selectors import selects
 from gpu_backstop_cli.exits import Refused
 
 
@@ -26,6 +27,15 @@ def find_node(backstop: Backstop, name: str) -> Node | None:
         return node
     of_instance = backstop.cluster.over_nodes(lambda nodes: [node for node in nodes if node.instance_id == name])
     return max(of_instance, key=lambda node: node.is_ready, default=None)
+
+
+def select_nodes(backstop: Backstop, selector: str) -> list[str]:
+    names = backstop.cluster.over_nodes(
+        lambda nodes: [node.name for node in nodes if node.legible and selects(selector, node.labels)]
+    )
+    if not names:
+        raise Refused(f"No Node of the cluster {backstop.site.cluster} matches {selector}.")
+    return names
 
 
 def find_machine(backstop: Backstop, state: LedgerState, name: str) -> Found:
