@@ -216,7 +216,7 @@ class Oracle:
 
     def _check_closing(self, truth, all_clear):
         server, began = truth.server, self.step_began
-        if truth.onset is not None and truth.onset < began and (server.node or self._is_tracked(truth)):
+        if truth.onset is not None and truth.onset < began and (server.node or truth.is_surely_down):
             self.require(not all_clear, f"all clear while {server.name} is down")
             is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
             # One that has failed in this incident before may be left to open the next, and so may one that went unseen.
@@ -244,7 +244,7 @@ class Oracle:
         """Once a minute."""
         now, repeat = self.clock(), self.rules.repeat_every
         for truth in self.truths.values():
-            if truth.overdue_by < now and self._is_tracked(truth) and self.is_watched(truth.server):
+            if truth.overdue_by < now and truth.is_surely_down and self.is_watched(truth.server):
                 self._audit_removal(truth, now)
         if self.open_since is not None:
             self._note_unrest(now)
@@ -344,10 +344,6 @@ class Oracle:
     def _lost_its_node_to_removal(self, truth):
         is_wanted = any(finding in self.rules.of(truth.server).remove for finding in truth.lost_node_while)
         return not truth.server.node and truth.tried_ready is not None and is_wanted
-
-    def _is_tracked(self, truth):
-        """With no Node, an instance that EKS says is another cluster's is none of our business."""
-        return truth.is_surely_down and bool(truth.server.node or truth.server.kind != "copied")
 
     def _may_keep_it_open(self, truth, now):
         server = truth.server

@@ -80,7 +80,7 @@ class Truth:
             self.first_step = None
         self._turn_times(now)
         self._turn_holds()
-        if not server.is_running:
+        if not server.is_running or (server.kind == "copied" and not server.node):
             self.onset, self.floor, self.overdue_by, self.seen_down = None, 0, inf, -inf
         elif server.is_down:
             self.onset = now if self.onset is None else self.onset

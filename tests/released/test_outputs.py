@@ -11,7 +11,12 @@ pytestmark = pytest.mark.xdist_group("released")
 
 HERE = Path(__file__).parent
 # A stored format grows only on purpose: each new field is listed here, and described in the docs.
-ADDED = {}
+IN_RECEIPTS = {("body", "rule"), ("body", "instance", "zone_id")}
+ADDED = {
+    "format-receipt-quarantine": {*IN_RECEIPTS, ("body", "signs_of_life")},
+    "format-receipt-delete-nodeclaim": {*IN_RECEIPTS, *(("body", "signs_of_life", k) for k in ("verdict", "evidence"))},
+    "format-round-event": {("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")},
+}
 
 
 def pinned(prefix):

@@ -110,6 +110,8 @@ class Fleet:
     ) -> None:
         if node := self.node(machine) or machine.last_node:
             new = condition(kind, status, since or self._clock.now(), reason, message)
+            if since and (kind, status) == ("Ready", "False"):  # the kubelet's one clock writes both times
+                new["lastHeartbeatTime"] = new["lastTransitionTime"]
             self.amend_node(machine, _with_condition(node, new, backdated=since is not None))
         if kind == "Ready":
             machine.ready_at = None
