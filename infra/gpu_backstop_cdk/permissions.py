@@ -70,9 +70,11 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
     role, stack = function.role, cdk.Stack.of(function)
     _allow(role, ["logs:CreateLogStream", "logs:PutLogEvents"], function.logs.log_group_arn)
     cluster = stack.format_arn(service="eks", resource="cluster", resource_name=settings.cluster)
-    _allow(role, ["eks:DescribeCluster", "arc-zonal-shift:GetManagedResource"], cluster)
+    _allow(role, ["eks:DescribeCluster"], cluster)
+    # ARC authorizes by this condition key. A cluster's ARN as the statement's resource would allow nothing.
+    _allow(role, ["arc-zonal-shift:GetManagedResource"], "*", {"arc-zonal-shift:ResourceIdentifier": cluster})
     _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags", "autoscaling:DescribeAutoScalingInstances"], "*")
-    waive_wildcard(role, "*", "Listings, metrics, the price list and Lambda's network interfaces take no resource.")
+    waive_wildcard(role, "*", "Listings, metrics, prices, zonal shifts and network interfaces take no resource.")
     _allow(role, [f"dynamodb:{action}" for action in _LEDGER], storage.table.table_arn)
     _allow_key(role, settings, ["kms:Decrypt"], through="dynamodb")
     _grant_mailing(role, settings, topic)

@@ -23,7 +23,7 @@ from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import NEVER, Plan
+from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.probe.run import Probe
 from gpu_backstop.round import remover, run
@@ -165,7 +165,9 @@ BUGS = {
     "the forecast forgets who goes along": [(ledger_state, "forecast", _each_at_its_own_deadline)],
     # Signs of life, and rules
     "a working node is not kept": [(Plan, "_working_until", _always(None))],
-    "a working node is kept for ever": [_wrapped(Plan, "_working_until", lambda real, *a: real(*a) and NEVER)],
+    "a working node is kept too long": [
+        _wrapped(Plan, "_working_until", lambda real, *a: real(*a) and real(*a) + timedelta(days=1))
+    ],
     "notify removes": [(Plan, "is_only_mailed", _always(False))],
     "the top-level settings serve every node": [(observation, "matching_rule", _always("default"))],
     "any overdue node takes others along": [(Plan, "_rule_name", _always("default"))],

@@ -29,10 +29,11 @@ from tests.paths import ROOT
 pytestmark = pytest.mark.xdist_group("cdk")
 
 DRY_RUN = {"dry_run": True, "quarantine": True, "remove": ["down", "degraded"], "cluster_access": "admin"}
+ONE_POOL_REBOOTS = {"action": "notify", "rules": [{"match": "tier=dev", "action": "reboot"}]}
 CASES = pytest.mark.parametrize(
     "keys",
-    [{}, EVERYTHING, BRING_YOUR_OWN, DRY_RUN, {"remove": []}],
-    ids=["default", "everything", "your-own", "dry-run", "remove-nothing"],
+    [{}, EVERYTHING, BRING_YOUR_OWN, DRY_RUN, {"remove": []}, {"action": "notify"}, ONE_POOL_REBOOTS],
+    ids=["default", "everything", "your-own", "dry-run", "remove-nothing", "notify", "one-pool-reboots"],
 )
 
 
@@ -41,6 +42,8 @@ def documented(section, chosen):
     applies = {
         "always": True,
         "removing": chosen.removes_nodes,
+        "rebooting": chosen.reboots_nodes,
+        "receipts": chosen.keeps_receipts,
         "draining": chosen.drains_nodes,
         "quarantine": chosen.quarantines_nodes,
         "`vpc`": chosen.vpc,
@@ -73,8 +76,9 @@ def test_the_security_page_lists_exactly_the_kubernetes_rights(keys):
 
 def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_others():
     session = botocore.session.get_session()
+    prefixes = {"cloudwatch": "cloudwatch"}  # it signs as `monitoring`
     actions = {
-        xform_name(operation): f"{model.signing_name}:{operation}"
+        xform_name(operation): f"{prefixes.get(model.service_name, model.signing_name)}:{operation}"
         for model in map(session.get_service_model, sorted(bundle.SERVICES - {"sts"}))  # its one call is only signed
         for operation in model.operation_names
     }
@@ -82,7 +86,7 @@ def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_other
     calls = [node for source in sources for node in ast.walk(source) if isinstance(node, ast.Call)]
     methods = {call.func.attr for call in calls if isinstance(call.func, ast.Attribute)}
     methods |= {call.args[0].value for call in calls if ast.unparse(call.func).endswith("get_paginator")}
-    granted = {action for role, action, _, _ in statements(template()) if role in set(Actor)}
+    granted = {action for role, action, _, _ in statements(template(**ONE_POOL_REBOOTS)) if role in set(Actor)}
     by_lambda_itself = {"logs:CreateLogStream", "logs:PutLogEvents"}
     by_the_cli_alone = {"ec2:CreateTags", "ec2:DeleteTags", "s3:GetObject", "s3:ListObjectsV2"}
     assert {actions[method] for method in methods & set(actions)} - by_the_cli_alone == granted - by_lambda_itself
@@ -91,10 +95,36 @@ def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_other
 def test_every_action_exists_and_is_scoped_as_far_as_aws_allows():
     services = load_resource(AdditionalSpecs, "Policies.json")
     for_lambda_itself = {action for _, action, _, _ in statements(template(**EVERYTHING), "Deny")}
-    for _, action, resource, _ in statements(template(**EVERYTHING)):
+    # The resources that these take are not what we read: CloudWatch's datasets, and load balancers.
+    of_other_resources = {"cloudwatch:ListMetrics", "cloudwatch:GetMetricData", "arc-zonal-shift:GetManagedResource"}
+    for _, action, resource, _ in [*statements(template(**EVERYTHING)), *statements(template(**ONE_POOL_REBOOTS))]:
         service, name = action.lower().split(":")
         takes_a_resource = bool(services[service]["Actions"][name].get("Resources"))
-        assert takes_a_resource == (resource != "*") or action in for_lambda_itself, action
+        assert takes_a_resource == (resource != "*") or action in for_lambda_itself | of_other_resources, action
+
+
+def test_zonal_shifts_are_read_for_this_cluster_only():
+    grants = [(resource, when) for _, action, resource, when in statements(template()) if action.startswith("arc-")]
+    assert len(grants) == len(Actor)
+    for resource, when in grants:
+        assert resource == "*"
+        assert flat(when["StringEquals"]["arc-zonal-shift:ResourceIdentifier"]).endswith(":cluster/prod")
+
+
+@pytest.mark.parametrize(
+    ("keys", "changes", "verbs"),
+    [
+        ({}, {"TerminateInstances"}, {"patch", "delete"}),
+        ({"action": "notify"}, set(), set()),
+        ({"action": "notify", "rules": [{"match": "a", "action": "reboot", "remove": []}]}, set(), set()),
+        ({**ONE_POOL_REBOOTS, "dry_run": True}, set(), set()),
+        (ONE_POOL_REBOOTS, {"TerminateInstances", "RebootInstances"}, {"patch", "delete"}),
+    ],
+)
+def test_the_round_may_change_only_what_some_rule_needs(keys, changes, verbs):
+    in_ec2 = {action[4:] for _, action, _, _ in statements(template(**keys)) if action.startswith("ec2:")}
+    assert {name for name in in_ec2 if not name.startswith(("Describe", "Get"))} == changes
+    assert {right.verb for right in rights(Actor.ROUND, settings(**keys).policy)} - {"get", "list"} == verbs
 
 
 NO_OTHER_CLUSTER = {"StringEqualsIfExists": {f"aws:ResourceTag/{key}": "prod" for key in CLUSTER_NAME_TAGS}}
@@ -104,11 +134,12 @@ NO_OTHER_CLUSTER = {"StringEqualsIfExists": {f"aws:ResourceTag/{key}": "prod" fo
     ("action", "tags", "besides"),
     [
         ("ec2:TerminateInstances", owner_tags("prod"), NO_OTHER_CLUSTER),
+        ("ec2:RebootInstances", owner_tags("prod"), NO_OTHER_CLUSTER),
         ("ec2:GetConsoleOutput", member_tags("prod"), {}),
     ],
 )
 def test_instances_are_reached_only_by_the_tags_that_the_code_checks(action, tags, besides):
-    conditions = [condition for _, granted, _, condition in statements(template()) if granted == action]
+    conditions = [when for _, granted, _, when in statements(template(**ONE_POOL_REBOOTS)) if granted == action]
     assert conditions == [{"StringEquals": {f"aws:ResourceTag/{key}": value}, **besides} for key, value in tags.items()]
 
 

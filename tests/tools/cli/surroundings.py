@@ -58,6 +58,8 @@ def furnish(world):
     world.aws.eks.cluster["resourcesVpcConfig"] |= network
     world.cluster.store.put(karpenter())
     world.cluster.store.put(agent())
+    for machine in world.fleet.machines.values():
+        machine.gpu_power_by_minute[world.minute - 15] = 70
     subnet = {"SubnetId": SUBNET, "VpcId": VPC, "CidrBlock": "10.0.1.0/24", "AvailabilityZone": "us-east-1a"}
     answer(world, "lambda", get_function_configuration={})
     answer(world, "eks", list_nodegroups={"nodegroups": []})

@@ -63,7 +63,7 @@ def undeploy(world):
 
 def test_a_sound_deployment_passes_and_nothing_is_written(clinic):
     before = writes(clinic)
-    assert ok(clinic, "doctor").endswith("13 pass, 2 skip.\n")
+    assert ok(clinic, "doctor").endswith("14 pass, 3 skip.\n")
     assert (writes(clinic), clinic.faults) == (before, [])
 
 

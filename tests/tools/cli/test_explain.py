@@ -248,3 +248,10 @@ def test_on_a_live_cluster_it_foretells_what_the_backstop_then_does(outage):
     outage.advance_to(6)
     fates = observations.fates(outage)
     assert foretold == {name: stamp(moment_of(fates[name].removed_minute)) for name in ("gpu-1", "gpu-2")}
+
+
+def test_it_names_each_nodes_rule_and_warns_of_one_that_matches_no_node():
+    Path("backstop.yaml").write_text((ROOT / "examples/training-and-inference.yaml").read_text())
+    found = explain(down_node({"karpenter.sh/nodepool": "train"}))
+    assert [(node["rule"], node["removal_at"]) for node in found["nodes"]] == [("karpenter.sh/nodepool=train", None)]
+    assert 'The rule "karpenter.sh/nodepool=serve" matches no node in scope.' in found["warnings"]

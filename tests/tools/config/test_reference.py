@@ -17,6 +17,7 @@ PAGE = (ROOT / "docs/settings.md").read_text()
 ROWS = dict(re.findall(r"^\| `([a-z_.]+)` \| ([^|]+) \|", PAGE, re.MULTILINE))
 EXAMPLE = (ROOT / "examples/backstop.yaml").read_text()
 SAMPLES = [EXAMPLE, re.sub(r"^# (vpc|  )", r"\1", EXAMPLE, flags=re.MULTILINE)]
+SAMPLES += [(ROOT / "examples/training-and-inference.yaml").read_text()]
 SAMPLES += re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -127,8 +127,7 @@ class Iam:
         elif service == "lambda":
             yield Need("lambda:InvokeFunction", params["FunctionName"])
         elif service == "arc-zonal-shift":
-            resource = params.get("resourceIdentifier", "*")
-            yield Need(action, resource, {"arc-zonal-shift:ResourceIdentifier": resource})
+            yield Need(action, "*", {"arc-zonal-shift:ResourceIdentifier": params.get("resourceIdentifier", "")})
         elif service == "eks":
             yield Need(action, arn("eks", f"cluster/{params.get('name', '*')}"))
         else:

@@ -14,6 +14,7 @@ from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.health.signs_of_life import GpuPower, judge
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.closing import closing_mail
 from gpu_backstop.core.mail.context import MailContext
@@ -31,7 +32,7 @@ from gpu_backstop.core.mail.watchdog import (
 )
 from gpu_backstop.core.removal.brakes import Breaker, Pause
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.progress import Outcome, ReceiptSummary
+from gpu_backstop.core.removal.progress import Outcome, Reboot, ReceiptSummary
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.core.site import Site
@@ -82,12 +83,25 @@ def removed(number, rung=RemovalAction.DELETE_CLAIM, seen=None, **fields):
     return changed(removal(rung), identity=identity, traces=TRACES, **fields)
 
 
-def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, **options):
+def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, learnt=lambda s: s, **options):
     seen = context(machines, now, removals=removals, **options)
+    seen = changed(seen, state=learnt(seen.state))
     plan = changed(seen.state, incident=incident(now)).plan(seen.policy, at(now))
     outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
     afterwards = changed(seen.state, incident=incident(now + 15))
     return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked_at or {}))
+
+
+def with_signs(state):
+    """gpu-1 still works, and gpu-2's host is dead."""
+    evidence = {instance_id(1): (), instance_id(2): ("system",)}
+    signs = {key: judge(checks, GpuPower(at(36), 85, 8), at(0), 40, at(45)) for key, checks in evidence.items()}
+    return changed(state, records={key: changed(one, signs=signs.get(key)) for key, one in state.records.items()})
+
+
+def with_reboot(state):
+    key = instance_id(1)
+    return changed(state, reboots={key: Reboot(state.records[key].identity, at(45), at(45), done=True)})
 
 
 def of_closing(machines, removals, **options):
@@ -117,12 +131,20 @@ MAILS = {
     "blocked-pool": lambda: of_round(
         [*THREE, *WELL], [DELETED] * 3, removals=map(removed, (1, 2, 3)), blocked_at={"gpu-1": at(44), "gpu-2": at(30)}
     ),
-    "second-rung": lambda: of_round(
+    "second-step": lambda: of_round(
         [deleted(1), *WELL],
         [Acted(RemovalAction.TERMINATE)],
         60,
         [removed(1), removed(2, ended=at(46))],
         changed(TRACES, clues=("Xid 79 (GPU fell off the bus; needs a reboot)",)),
+    ),
+    "working": lambda: of_round(
+        [machine(1), machine(2), *WELL], [Wait(BlockedBy.WORKING), DELETED], removals=[removed(2)], learnt=with_signs
+    ),
+    "notify": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.NOTIFY)], action="notify"),
+    "reboot": lambda: of_round([machine(1), *WELL], [Acted(RemovalAction.REBOOT)], learnt=with_reboot, action="reboot"),
+    "spared-by-aws": lambda: of_notice(
+        [changed(machine(1), zone_shifted=True), changed(plain(2), lifecycle_state="Standby"), *WELL]
     ),
     "dry-run": lambda: of_round([*THREE, *WELL], [WouldAct(RemovalAction.DELETE_CLAIM)] * 3, dry_run=True),
     "paused": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")),

@@ -1,0 +1,19 @@
+title: An overdue node of one rule takes along only its own, and a rule outlives the Node
+minutes: 67
+karpenter: repair-off
+settings:
+  rules:
+    - {match: karpenter.sh/nodepool=train, action: notify}
+    - {match: karpenter.sh/nodepool=serve, alert_after: 20m}
+pools: [{name: train, nodes: 2}, {name: serve, nodes: 3}, {name: batch, nodes: 2}]
+events:
+  - {at: 0, nodes: [serve-1, train-1], condition: {type: Ready, status: Unknown}}
+  - {at: 5, nodes: [train-1], node_object: deleted}
+  - {at: 12, nodes: [serve-2, batch-1], condition: {type: Ready, status: Unknown}}
+  - {at: 30, nodes: [batch-1], condition: {type: Ready, status: "True"}}
+expect:
+  mails: [incident 20, clear 35, incident 45, incident 60]
+  mentions: [only to notify]
+  nodes:
+    serve-1: {by: backstop, removed: 20, stopped: 21}
+    serve-2: {by: backstop, removed: 20, stopped: 21}

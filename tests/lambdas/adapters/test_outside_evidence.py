@@ -1,0 +1,73 @@
+import pytest
+from botocore.exceptions import ClientError
+from botocore.stub import ANY
+
+from gpu_backstop.adapters.autoscaling import Groups
+from gpu_backstop.adapters.aws import Timeouts
+from gpu_backstop.adapters.cloudwatch import Metrics
+from gpu_backstop.adapters.zonal_shift import ZonalShifts
+from gpu_backstop.core.health.signs_of_life import GpuPower
+from tests.lambdas.adapters.stubs import stubbed
+from tests.lambdas.core.builders import at, instance_id
+
+ID, CLUSTER = instance_id(1), "arn:aws:eks:eu-west-1:111122223333:cluster/prod"
+
+
+def series(instance, gpu):
+    dimensions = [{"Name": "InstanceId", "Value": instance}, {"Name": "GpuId", "Value": str(gpu)}]
+    return {"Namespace": "AWS/EC2", "MetricName": "GPUPowerUtilization", "Dimensions": dimensions}
+
+
+def points(index, **by_minute):
+    times = [at(int(minute[1:])) for minute in by_minute]
+    return {"Id": f"s{index}", "Timestamps": times, "Values": list(by_minute.values())}
+
+
+def test_gpu_power_is_the_latest_point_averaged_over_the_gpus_across_pages():
+    with stubbed("cloudwatch") as (aws, stub):
+        stub.add_response("list_metrics", {"Metrics": [], "NextToken": "more"})
+        stub.add_response("list_metrics", {"Metrics": [series(ID, 0), series(ID, 1)]})
+        first = {"MetricDataResults": [points(0, m36=80.0, m31=5.0)], "NextToken": "more"}
+        # 02:59 less 20 minutes, back to a five-minute boundary.
+        stub.add_response("get_metric_data", first, {"MetricDataQueries": ANY, "StartTime": at(21), "EndTime": at(45)})
+        stub.add_response("get_metric_data", {"MetricDataResults": [points(1, m31=5.0, m36=60.0)]})
+        assert Metrics(aws).gpu_power({ID}, at(45)) == {ID: GpuPower(at(36), 70, 2)}
+
+
+def test_many_instances_share_one_listing_and_only_their_series_are_paid_for():
+    with stubbed("cloudwatch") as (aws, stub):
+        stub.add_response("list_metrics", {"Metrics": [series(instance_id(99), 0)]})
+        assert Metrics(aws).gpu_power(set(map(instance_id, range(21))), at(45)) == {}
+
+
+def test_lifecycle_states_are_asked_for_50_at_a_time_and_never_for_none():
+    ids = [instance_id(number) for number in range(51)]
+    with stubbed("autoscaling", Timeouts.BRIEF) as (aws, stub):
+        assert Groups(aws).lifecycle_states([]) == {}
+        for batch in (ids[:50], ids[50:]):
+            stub.add_response("describe_auto_scaling_instances", {"AutoScalingInstances": []}, {"InstanceIds": batch})
+        assert Groups(aws).lifecycle_states(ids) == {}
+
+
+def test_applied_shifts_count_whether_a_person_or_aws_started_them():
+    def shift(zone, status="APPLIED"):
+        return {"awayFrom": zone, "appliedStatus": status, "startTime": at(0)}
+
+    manual = {"zonalShiftId": "shift-1", "resourceIdentifier": CLUSTER, "expiryTime": at(60), "comment": ""}
+    answer = {
+        "appliedWeights": {},
+        "zonalShifts": [shift("euw1-az1") | manual, shift("euw1-az2", "NOT_APPLIED") | manual],
+        "autoshifts": [shift("euw1-az3")],
+    }
+    with stubbed("arc-zonal-shift", Timeouts.BRIEF) as (aws, stub):
+        stub.add_response("get_managed_resource", answer, {"resourceIdentifier": CLUSTER})
+        assert ZonalShifts(aws, CLUSTER).away_from() == {"euw1-az1", "euw1-az3"}
+
+
+def test_a_cluster_that_arc_does_not_know_has_no_shift_but_a_refusal_tells_nothing():
+    with stubbed("arc-zonal-shift", Timeouts.BRIEF) as (aws, stub):
+        stub.add_client_error("get_managed_resource", "ResourceNotFoundException")
+        stub.add_client_error("get_managed_resource", "AccessDeniedException")
+        assert ZonalShifts(aws, CLUSTER).away_from() == set()
+        with pytest.raises(ClientError):
+            ZonalShifts(aws, CLUSTER).away_from()

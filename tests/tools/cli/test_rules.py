@@ -1,0 +1,88 @@
+"""Rules and signs of life, as the commands, receipts and mails show them."""
+
+from gpu_backstop_drill.observations import REBOOTED, deeds
+from tests.tools.cli.deployed import QUICK, denied, deployed, ok, report, running
+from tests.tools.cli.surroundings import furnish
+from tests.tools.drill.worlds import SILENT
+
+POOL = "karpenter.sh/nodepool=gpu"
+
+
+def with_rule(**rule):
+    return {**QUICK, "rules": [{"match": POOL, **rule}]}
+
+
+def check(world, name):
+    return next(check for check in report(world, "doctor")["checks"] if check["name"] == name)
+
+
+def test_a_node_under_notify_gets_one_receipt_and_is_never_touched():
+    with deployed("gpu-1", settings=with_rule(action="notify")) as world:
+        world.apply(nodes=["gpu-1"], status_check={"instance": "impaired"})
+        world.advance_to(11)
+        [receipt] = report(world, "receipts", "gpu-1")["receipts"]
+        assert (receipt["decision"]["action"], receipt["rule"]) == ("notify", POOL)
+        assert receipt["signs_of_life"]["verdict"] == "dead"
+        status = report(world, "status")
+        [node] = status["nodes"]
+        assert (node["rule"], node["verdict"], node["removal_at"]) == (POOL, "dead", None)
+        assert (status["incident"]["mails"], len(running(world)), world.faults) == (4, 5, [])
+
+
+def test_an_instance_that_fails_again_within_a_day_is_removed_with_no_second_reboot():
+    with deployed("gpu-1", settings=with_rule(action="reboot")) as world:
+        world.apply(nodes=["gpu-1"], on_reboot="recovers")
+        assert "Due for a reboot" in ok(world, "status")
+        world.advance_to(25)
+        assert "gpu-1" in running(world)
+        world.apply(nodes=["gpu-1"], condition=SILENT)
+        world.advance_to(32)
+        assert "gpu-1" not in running(world)
+        assert [deed.what for deed in deeds(world)].count(REBOOTED) == 1
+
+
+def test_evidence_that_cannot_be_read_delays_nothing(outage):
+    outage.calls.hooks += [denied(service, "round") for service in ("cloudwatch", "arc-zonal-shift", "autoscaling")]
+    outage.advance_to(6)
+    assert "gpu-1" not in running(outage)
+    [receipt] = report(outage, "receipts", "gpu-1")["receipts"]
+    assert receipt["signs_of_life"]["verdict"] == "unknown"
+    assert "cannot be read" in receipt["signs_of_life"]["evidence"]
+
+
+def test_a_quiet_minute_asks_for_no_evidence(world):
+    world.advance_to(3)
+    assert not {call.service for call in world.calls.effective} & {"cloudwatch", "arc-zonal-shift", "autoscaling"}
+
+
+def test_status_lists_holds_on_healthy_nodes(world):
+    ok(world, "hold", "gpu-2", "--for", "1h", "--reason", "driver upgrade")
+    world.apply(nodes=["gpu-3"], tag={"gpu-backstop/hold-until": "2026-12-10T00:00:00Z"})
+    world.advance_to(1)
+    holds = report(world, "status")["holds_on_healthy_nodes"]
+    assert {(hold["machine"], hold["reason"]) for hold in holds} == {
+        (world.fleet.machines["gpu-2"].instance_id, "driver upgrade"),
+        (world.fleet.machines["gpu-3"].instance_id, None),
+    }
+    assert "driver upgrade" in ok(world, "status")
+
+
+def test_doctor_warns_of_selectors_that_do_nothing():
+    rules = [{"match": POOL}, {"match": f"{POOL},!tier"}, {"match": "karpenter.sh/nodepool=trian"}]
+    with deployed(settings={**QUICK, "rules": rules, "exclude": "team=reserch"}) as world:
+        furnish(world)
+        found = check(world, "selectors")
+        assert (found["status"], found["detail"]) == (
+            "warn",
+            'The `exclude` selector "team=reserch" matches no node in scope. '
+            f'The rule "{POOL},!tier" matches only nodes that an earlier rule takes. '
+            'The rule "karpenter.sh/nodepool=trian" matches no node in scope.',
+        )
+
+
+def test_doctor_shows_the_gpu_power_that_it_reads_or_that_there_is_none(world):
+    assert check(world, "gpu power")["status"] == "warn"
+    furnish(world)
+    found = check(world, "gpu power")
+    assert found["status"] == "pass"
+    assert "70% over 8 GPUs" in found["detail"]
