@@ -1,5 +1,5 @@
 title: An overdue node of one rule takes along only its own, and a rule outlives the Node
-minutes: 67
+minutes: 60
 karpenter: repair-off
 settings:
   rules:
@@ -7,12 +7,12 @@ settings:
     - {match: karpenter.sh/nodepool=serve, alert_after: 20m}
 pools: [{name: train, nodes: 2}, {name: serve, nodes: 3}, {name: batch, nodes: 2}]
 events:
-  - {at: 0, nodes: [serve-1, train-1], condition: {type: Ready, status: Unknown}}
-  - {at: 5, nodes: [train-1], node_object: deleted}
-  - {at: 12, nodes: [serve-2, batch-1], condition: {type: Ready, status: Unknown}}
+  - {at: 0, nodes: [serve-1], condition: {type: Ready, status: Unknown}}
+  - {at: 12, nodes: [serve-2, batch-1, train-1], condition: {type: Ready, status: Unknown}}
+  - {at: 15, nodes: [train-1], node_object: deleted}
   - {at: 30, nodes: [batch-1], condition: {type: Ready, status: "True"}}
 expect:
-  mails: [incident 20, clear 35, incident 45, incident 60]
+  mails: [incident 20, clear 35, incident 57]
   mentions: [only to notify]
   nodes:
     serve-1: {by: backstop, removed: 20, stopped: 21}

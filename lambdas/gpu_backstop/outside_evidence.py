@@ -7,7 +7,7 @@ from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.signs_of_life import judge
+from gpu_backstop.core.health.signs_of_life import SignsOfLife, Verdict, judge
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
 
@@ -36,7 +36,8 @@ def with_placement(backstop: Backstop, snapshot: Snapshot) -> Snapshot:
             lifecycle_state=None if states is None else states.get(machine.key, ""),
         )
 
-    return replace(snapshot, machines={key: placed(machine) for key, machine in snapshot.machines.items()})
+    unread = tuple(name for name, found in (("zonal shifts", zones), ("Auto Scaling", states)) if found is None)
+    return replace(snapshot, machines={key: placed(one) for key, one in snapshot.machines.items()}, unread=unread)
 
 
 def with_signs_of_life(backstop: Backstop, state: LedgerState) -> LedgerState:
@@ -44,21 +45,27 @@ def with_signs_of_life(backstop: Backstop, state: LedgerState) -> LedgerState:
     ids = {record.key for record in state.failed if record.identity.instance_id and not record.stopped}
     if not ids:
         return state
-    now, impaired, power = backstop.now(), {}, {}
+    now, impaired, power, unread = backstop.now(), {}, {}, []
     no_power = "EC2 has published no recent GPU power for it"
     try:
         impaired = backstop.instances.impaired_checks(ids)
     except Ec2Error as error:
         logger.warning("cannot read status checks", why=str(error))
+        unread.append("status checks")
     try:
         power = backstop.metrics.gpu_power({key for key in ids if not impaired.get(key)}, now)
     except AWS_ERRORS as error:
         no_power = f"GPU power cannot be read ({error_message(error)})"
+        unread.append("GPU power")
+    were_working = set(state.incident.working if "GPU power" in unread else ())
 
     def judged(record: MachineRecord) -> MachineRecord:
         if record.key not in ids or record.clock is None:
             return record
         checks, threshold = impaired.get(record.key, ()), record.rule(backstop.policy).working_above
-        return replace(record, signs=judge(checks, power.get(record.key, no_power), record.clock.since, threshold, now))
+        signs = judge(checks, power.get(record.key, no_power), record.clock.first_failed, threshold, now)
+        if signs.verdict is Verdict.UNKNOWN and record.key in were_working:
+            signs = SignsOfLife(Verdict.WORKING, f"it was at the last reading, and now {no_power}")
+        return replace(record, signs=replace(signs, unread=tuple(unread)))
 
     return replace(state, records={key: judged(record) for key, record in state.records.items()})

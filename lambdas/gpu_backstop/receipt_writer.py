@@ -78,7 +78,7 @@ class ReceiptWriter:
             "decision": {"action": decision.action, "reason": decision.reason, "incident": decision.incident},
             "fault": record.fault,
             "rule": rule_name(self._backstop.policy, record.rules),
-            "signs_of_life": record.signs,
+            "signs_of_life": record.signs and {"verdict": record.signs.verdict, "evidence": record.signs.evidence},
             "clock": {
                 "failed_seconds": int(record.failed_for(now).total_seconds()),
                 "failing_since": record.clock.since if record.clock else None,

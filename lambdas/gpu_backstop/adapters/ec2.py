@@ -46,6 +46,10 @@ class Protected(Ec2Error):
     pass
 
 
+class Refused(Ec2Error):
+    """The request is certain to have had no effect."""
+
+
 @contextmanager
 def _translated(otherwise: type[Ec2Error] = Unreadable) -> Iterator[None]:
     try:
@@ -140,7 +144,12 @@ class Instances:
     def reboot(self, instance_id: str) -> None:
         """Never a stop and a start, which Karpenter and Auto Scaling answer by replacing the instance."""
         with _translated(Ec2Error):
-            self._aws.client("ec2", Timeouts.ONCE).reboot_instances(InstanceIds=[instance_id])
+            try:
+                self._aws.client("ec2", Timeouts.ONCE).reboot_instances(InstanceIds=[instance_id])
+            except AWS_ERRORS as error:
+                if error_code(error) in ("UnauthorizedOperation", "IncorrectInstanceState", "UnsupportedOperation"):
+                    raise Refused(error_message(error)) from error
+                raise
 
     def try_reboot(self, instance_id: str) -> None:
         """Raise if IAM would refuse to reboot this instance."""

@@ -80,7 +80,7 @@ class LedgerState:
         times, before = ScanTimes(now, self.probe.last_seen), self.probe
         records = observe_all(snapshot, self.records, self.quarantines, times, policy)
         blackouts = find_blackouts(snapshot, records, before.blackouts, now)
-        records = mark_silent(records, snapshot, blackouts, dry_run=policy.dry_run)
+        records = mark_silent(records, snapshot, blackouts)
         was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
         is_back = times.had_gap_over(BLIND_FOR) or (times.had_gap and was_reconnecting)
         probe = replace(

@@ -259,4 +259,4 @@ class Policy(Section):
     @property
     def quarantines_nodes(self) -> bool:
         """The probe may cordon."""
-        return self.quarantine and not self.dry_run
+        return self.quarantine and bool(self._acting)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_backstop.adapters.aws import error_message
-from gpu_backstop.adapters.ec2 import Protected, Throttled, Unreadable
+from gpu_backstop.adapters.ec2 import Protected, Refused, Throttled, Unreadable
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Overloaded
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
@@ -150,7 +150,7 @@ class Remover:
             self._backstop.ledger.save_notified(record.key, Notified(incident, self._backstop.now(), summary))
 
     def _record_and_reboot(self, machine: Machine, record: MachineRecord) -> Acted | Wait:
-        """It is never tried twice. A request that reached EC2 and failed may still have taken effect."""
+        """A request whose outcome is unknown may have taken effect, so it is not made again."""
         backstop, key = self._backstop, record.key
         if not self._brakes.acquire(record):
             return Wait(BlockedBy.BREAKER)
@@ -159,7 +159,7 @@ class Remover:
         self.reboots[key] = reboot
         try:
             perform(backstop, RemovalAction.REBOOT, machine, record.identity.name, reboot.at)
-        except (Throttled, ClusterError):
+        except (Throttled, Refused, ClusterError):
             backstop.ledger.drop_reboot(key)
             del self.reboots[key]
             raise

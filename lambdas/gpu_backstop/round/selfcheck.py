@@ -49,11 +49,28 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     )
     if target is None:
         return
+    yield from _outside_evidence(backstop, target.id)
     yield _try("EC2: read termination protection", instances.is_protected, target.id)
     if backstop.policy.reboots_nodes:
         yield _try(f"EC2: reboot instances (dry run on {target.id})", instances.try_reboot, target.id)
     if backstop.policy.removes_nodes:
         yield _try(f"{TERMINATE_CHECK} (dry run on {target.id})", instances.try_terminate, target.id)
+
+
+def _outside_evidence(backstop: Backstop, instance_id: str) -> Iterator[Check]:
+    """A round goes on without these, and may then remove a node that they would have spared."""
+    reads: dict[str, Callable[[], object]] = {
+        "CloudWatch: read GPU power": lambda: backstop.metrics.gpu_power({instance_id}, backstop.now()),
+        "Auto Scaling: read lifecycle states": lambda: backstop.groups.lifecycle_states([instance_id]),
+        "ARC: read zonal shifts": backstop.zonal_shifts.away_from,
+    }
+    for name, read in reads.items():
+        try:
+            read()
+        except AWS_ERRORS as error:
+            yield Check(name, error_message(error), f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`.")
+        else:
+            yield Check(name)
 
 
 def _try(name: str, call: Callable[[str], object], instance_id: str) -> Check:

@@ -1,10 +1,14 @@
 import pytest
 from pydantic import ValidationError
 
+from gpu_backstop.core.alerts.notices import NoticeHistory, after_sending, review
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.policy import Action, Finding
 from gpu_backstop.core.removal.eligibility import longest_failure
+from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.rules import matching_rule, possible_rules, rule_name, rule_settings
-from tests.lambdas.core.builders import at, changed, instance, machine, minutes, policy, watch
+from tests.lambdas.core.builders import at, changed, instance, ledger, machine, minutes, policy, probed, watch
 
 TRAIN, DEV = "karpenter.sh/nodepool=train", "tier in (dev)"
 RULES = policy(
@@ -88,3 +92,50 @@ def test_the_alarms_metric_reaches_its_one_threshold_at_the_earliest_deadline():
 def test_rules_that_cannot_mean_what_was_wanted_are_refused(settings, problem):
     with pytest.raises(ValidationError, match=problem):
         policy(**settings)
+
+
+def test_a_rule_stands_until_a_node_that_registered_again_without_its_label_has_recovered():
+    spells = (0, machine(pool="train")), (5, machine(uid="new")), (10, machine(ready="True", uid="new"))
+    assert watch(*spells, until=9, settings=RULES).rule(RULES).action is Action.NOTIFY
+    assert watch(*spells, (25, machine(since=25, uid="new")), until=25, settings=RULES).rules == ("default",)
+
+
+def in_a_blackout(settings):
+    record = watch((0, machine()), until=0, settings=settings)
+    return record.with_clock(changed(record.clock, in_blackout=True))
+
+
+def test_a_blackout_that_was_only_mailed_about_leaves_no_time_on_the_clock():
+    settings = policy(blackout="notify")
+    assert observe(machine(ready="True"), in_a_blackout(settings), None, ScanTimes(at(70), at(69)), settings) is None
+
+
+def test_a_node_of_a_blackout_stays_one_through_a_gap_in_which_it_has_no_node():
+    settings, vanished = policy(blackout="notify"), changed(machine(), node=None)
+    record = observe(vanished, in_a_blackout(settings), None, ScanTimes(at(20), at(19)), settings)
+    assert observe(vanished, record, None, ScanTimes(at(63), at(50)), settings).clock.in_blackout
+
+
+@pytest.mark.parametrize(
+    ("annotations", "dry_run", "is_warned"),
+    [
+        ({"gpu-backstop/hold-until": "2026-12-09T03:14:00Z"}, False, True),
+        ({"gpu-backstop/hold-until": "2026-12-09T03:14:00Z"}, True, False),
+        ({"karpenter.sh/do-not-repair": "true"}, False, False),
+    ],
+)
+def test_only_a_notice_that_gave_a_real_removal_time_counts_for_warn_after(annotations, dry_run, is_warned):
+    before, after = policy(warn_after="20m", dry_run=dry_run), policy(warn_after="20m")
+    _, state = ledger([machine(annotations=annotations)], 45, before)
+    digest, told = review(state.plan(before, at(45)), state.brakes, NoticeHistory(installed=True))
+    records, _ = after_sending(digest, state.records, told, at(45))
+    plan = probed(changed(state, records=records), [machine()], 46, after).plan(after, at(46))
+    assert (BlockedBy.UNWARNED not in plan.delays(*plan.due)) is is_warned
+
+
+def test_a_dry_runs_round_is_no_warning():
+    before, after = policy(warn_after="20m", dry_run=True), policy(warn_after="20m")
+    _, state = ledger([machine()], 45, before)
+    state = changed(state, incident=changed(state.plan(before, at(45)).remembered_in(state.incident), mails=1))
+    waits = [plan.delays(*plan.due) for plan in (state.plan(before, at(60)), state.plan(after, at(60)))]
+    assert [BlockedBy.UNWARNED in delays for delays in waits] == [False, True]

@@ -85,7 +85,7 @@ def test_a_check_that_cannot_be_made_is_never_a_pass(clinic):
     with clinic.intercept(failing("kubernetes", ServerError())):
         found = gaps(clinic)
         assert clinic.run("doctor").exit_code == 3
-    assert list(found) == ["instance tags", "rbac", "karpenter repair", "monitoring agent"]
+    assert list(found) == ["instance tags", "gpu power", "rbac", "karpenter repair", "monitoring agent"]
     assert all(line.startswith("unknown") for line in found.values())
     with clinic.intercept(denied("ListSubscriptionsByTopic")):
         assert only_gap(clinic, "subscribers").startswith("unknown Could not be checked. You lack a right")
@@ -128,7 +128,8 @@ def test_without_nat_each_missing_vpc_endpoint_is_named(clinic):
         return {"ServiceName": f"com.amazonaws.us-east-1.{service}", "State": "available", **keys}
 
     answer(clinic, "lambda", get_function_configuration={"VpcConfig": IN_VPC})
-    interfaces = [endpoint(name, PrivateDnsEnabled=name != "sns") for name in ("ec2", "eks", "sns", "states", "events")]
+    services = ("ec2", "eks", "sns", "states", "events", "monitoring", "autoscaling", "arc-zonal-shift")
+    interfaces = [endpoint(name, PrivateDnsEnabled=name != "sns") for name in services]
     gateways = [endpoint("s3", RouteTableIds=["rtb-0000000a"]), endpoint("dynamodb", RouteTableIds=["rtb-0000000b"])]
     answer(clinic, "ec2", describe_vpc_endpoints={"VpcEndpoints": interfaces + gateways})
     for table in (route(), route(GatewayId="igw-0000000a"), route(NatGatewayId="nat-0000000a", State="blackhole")):

@@ -1,7 +1,8 @@
 """Rules and signs of life, as the commands, receipts and mails show them."""
 
-from gpu_backstop_drill.observations import REBOOTED, deeds
-from tests.tools.cli.deployed import QUICK, denied, deployed, ok, report, running
+from gpu_backstop_drill.aws.requests import AwsError
+from gpu_backstop_drill.observations import REBOOTED, RECEIPT, deeds
+from tests.tools.cli.deployed import QUICK, XID_79, denied, deployed, failing, ok, report, running
 from tests.tools.cli.surroundings import furnish
 from tests.tools.drill.worlds import SILENT
 
@@ -18,7 +19,7 @@ def check(world, name):
 
 def test_a_node_under_notify_gets_one_receipt_and_is_never_touched():
     with deployed("gpu-1", settings=with_rule(action="notify")) as world:
-        world.apply(nodes=["gpu-1"], status_check={"instance": "impaired"})
+        world.happen(nodes=["gpu-1"], status_check={"instance": "impaired"})
         world.advance_to(11)
         [receipt] = report(world, "receipts", "gpu-1")["receipts"]
         assert (receipt["decision"]["action"], receipt["rule"]) == ("notify", POOL)
@@ -31,23 +32,55 @@ def test_a_node_under_notify_gets_one_receipt_and_is_never_touched():
 
 def test_an_instance_that_fails_again_within_a_day_is_removed_with_no_second_reboot():
     with deployed("gpu-1", settings=with_rule(action="reboot")) as world:
-        world.apply(nodes=["gpu-1"], on_reboot="recovers")
+        world.happen(nodes=["gpu-1"], on_reboot="recovers")
         assert "Due for a reboot" in ok(world, "status")
         world.advance_to(25)
         assert "gpu-1" in running(world)
-        world.apply(nodes=["gpu-1"], condition=SILENT)
+        world.happen(nodes=["gpu-1"], condition=SILENT)
         world.advance_to(32)
         assert "gpu-1" not in running(world)
         assert [deed.what for deed in deeds(world)].count(REBOOTED) == 1
 
 
-def test_evidence_that_cannot_be_read_delays_nothing(outage):
-    outage.calls.hooks += [denied(service, "round") for service in ("cloudwatch", "arc-zonal-shift", "autoscaling")]
-    outage.advance_to(6)
+def test_a_reboot_that_iam_refuses_is_tried_again_and_never_leads_to_a_removal():
+    with deployed("gpu-1", settings=with_rule(action="reboot")) as world:
+        with world.intercept(failing("RebootInstances", AwsError("UnauthorizedOperation", "no", 403), "round")):
+            world.advance_to(30)
+        assert "UnauthorizedOperation" in world.mails[-1].body
+        world.advance_to(32)
+        assert [deed.what for deed in deeds(world) if deed.what != RECEIPT] == [REBOOTED]
+
+
+def test_a_node_under_notify_is_not_quarantined():
+    with deployed(settings=with_rule(action="notify")) as world:
+        world.happen(nodes=["gpu-1"], condition=XID_79)
+        world.advance_to(3)
+        assert (deeds(world), world.faults) == ([], [])
+
+
+def test_evidence_that_cannot_be_read_delays_nothing_and_is_named(outage):
+    with outage.intercept(denied("cloudwatch", "round")), outage.intercept(denied("arc-zonal-shift", "round")):
+        outage.advance_to(6)
     assert "gpu-1" not in running(outage)
+    assert "Could not be read: GPU power, zonal shifts." in outage.mails[-1].body
     [receipt] = report(outage, "receipts", "gpu-1")["receipts"]
     assert receipt["signs_of_life"]["verdict"] == "unknown"
-    assert "cannot be read" in receipt["signs_of_life"]["evidence"]
+
+
+def test_a_working_node_stays_kept_while_its_power_cannot_be_read():
+    with deployed("gpu-1", settings=with_rule(alert_after="15m")) as world:
+        world.happen(nodes=["gpu-1"], gpu_power=90)
+        world.advance_to(15)
+        with world.intercept(denied("cloudwatch", "round")):
+            world.advance_to(20)
+        assert "gpu-1" in running(world)
+        assert "working; it was at the last reading" in world.mails[-1].body
+
+
+def test_the_self_check_proves_the_right_to_read_evidence(world):
+    with world.intercept(denied("autoscaling", "round")):
+        checks = report(world, "test")["checks"]
+    assert [one["name"] for one in checks if one["status"] == "fail"] == ["Auto Scaling: read lifecycle states"]
 
 
 def test_a_quiet_minute_asks_for_no_evidence(world):
@@ -57,7 +90,7 @@ def test_a_quiet_minute_asks_for_no_evidence(world):
 
 def test_status_lists_holds_on_healthy_nodes(world):
     ok(world, "hold", "gpu-2", "--for", "1h", "--reason", "driver upgrade")
-    world.apply(nodes=["gpu-3"], tag={"gpu-backstop/hold-until": "2026-12-10T00:00:00Z"})
+    world.happen(nodes=["gpu-3"], tag={"gpu-backstop/hold-until": "2026-12-10T00:00:00Z"})
     world.advance_to(1)
     holds = report(world, "status")["holds_on_healthy_nodes"]
     assert {(hold["machine"], hold["reason"]) for hold in holds} == {

@@ -14,7 +14,7 @@ from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
 
 _EVERYWHERE = "0.0.0.0/0"
 _HTTPS = 443
-_INTERFACES = ("ec2", "eks", "sns", "states", "events")
+_INTERFACES = ("ec2", "eks", "sns", "states", "events", "monitoring", "autoscaling", "arc-zonal-shift")
 _GATEWAYS = ("dynamodb", "s3")
 
 

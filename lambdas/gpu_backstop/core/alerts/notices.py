@@ -31,6 +31,7 @@ class NoticeHistory:
 @dataclass(frozen=True, slots=True)
 class Digest:
     spared: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, and not removable
+    spared_for_now: tuple[MachineRecord, ...] = ()  # of those, the ones that it warns for `warn_after`, with a time
     found_at_install: tuple[MachineRecord, ...] = ()
     heads_up: tuple[MachineRecord, ...] = ()
     silent: tuple[MachineRecord, ...] = ()  # went silent with a blackout, and will be removed
@@ -54,9 +55,13 @@ def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | No
     policy, now, breaker = plan.policy, plan.at, brakes.breaker
     failed = [record for record in plan.records.values() if record.fault]
     silent = [record for record in failed if plan.warned_until(record)]
-    due = {key: one for key, one in forecast(plan, brakes).items() if isinstance(one, Due)} if silent else {}
+    spared = [r for r in failed if _is_past_its_deadline(r, policy, now) and not is_removable(r, policy, now)]
+    to_warn = [record for record in spared if record.rule(policy).warn_after]
+    forecasts = forecast(plan, brakes) if silent or to_warn else {}
+    due = {key: one for key, one in forecasts.items() if isinstance(one, Due)}
     digest = Digest(
-        spared=tuple(r for r in failed if _is_past_its_deadline(r, policy, now) and not is_removable(r, policy, now)),
+        spared=tuple(spared),
+        spared_for_now=tuple(record for record in to_warn if record.key in due),
         found_at_install=tuple(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
@@ -84,7 +89,7 @@ def after_sending(
     marked, unwarned = dict(records), _unwarned(digest)
     marks = (
         (digest.spared, {"noticed": True}),
-        (digest.heads_up, {"warned": True}),
+        ((*digest.heads_up, *digest.spared_for_now), {"warned": True, "warned_in_dry_run": digest.is_dry_run}),
         (unwarned, {"blackout_warned_at": now, "warned_in_dry_run": digest.is_dry_run}),
     )
     for listed, mark in marks:

@@ -76,7 +76,7 @@ def widest(blackouts: Sequence[Blackout]) -> Sequence[Blackout]:
 
 
 def mark_silent(
-    records: Mapping[str, MachineRecord], snapshot: Snapshot, blackouts: Iterable[Blackout], *, dry_run: bool
+    records: Mapping[str, MachineRecord], snapshot: Snapshot, blackouts: Iterable[Blackout]
 ) -> dict[str, MachineRecord]:
     """Mark the nodes that went silent with a blackout. The mark lasts as long as their silence, not the blackout."""
     began = {blackout.where: blackout.since - _ONSET for blackout in blackouts}
@@ -85,8 +85,6 @@ def mark_silent(
         node, clock = snapshot.machines[record.key].node, record.clock
         if record.finding is not Finding.DOWN or clock is None:
             return record
-        if clock.warned_in_dry_run and not dry_run:  # nobody has been told that it really goes
-            clock = replace(clock, blackout_warned_at=None, warned_in_dry_run=False)
         places = node.places if node and node.ready_status == "Unknown" else ()
         if any(clock.since >= began[place] for place in places if place in began):
             clock = replace(clock, in_blackout=True)

@@ -38,11 +38,11 @@ class Clock:
     failing: bool = True
     banked: timedelta = timedelta()  # failed time from earlier spells
     noticed: bool = False  # a notice has said that it is not being removed
-    warned: bool = False  # a notice has given its `warn_after` heads-up
+    warned: bool = False  # a notice has given its removal time, as `warn_after` asks
     began: datetime | None = None  # when the first spell began, if that is not the present one
     in_blackout: bool = False  # the present spell began with a blackout
     blackout_warned_at: datetime | None = None  # when a notice first gave its removal time
-    warned_in_dry_run: bool = False  # that notice said "would"
+    warned_in_dry_run: bool = False  # those notices said "would"
 
     @property
     def first_failed(self) -> datetime:

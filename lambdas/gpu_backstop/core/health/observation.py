@@ -39,6 +39,7 @@ def observe(
     faults = _faults(machine, known, quarantine, times, policy)
     clocks = _clocks(machine, identity, known, faults, times, policy)
     labels = _labels(machine, known) if clocks else None
+    earlier_rules = _earlier_rules(machine, known, policy) if clocks else ()
     record = MachineRecord(
         identity=identity,
         fault=next((faults[finding] for finding in Finding if finding in faults), None),
@@ -52,7 +53,8 @@ def observe(
         accelerated=accelerated,
         labels=labels,
         judged_by=None if machine.node or labels is not None else _judged_by(before, policy),
-        rules=_rules(machine, known, identity, policy),
+        rules=tuple(dict.fromkeys((*earlier_rules, *_rules(machine, known, identity, policy)))),
+        earlier_rules=earlier_rules,
         cordoned_by=cordoned_by(machine.node) if machine.node and machine.node.legible else known.cordoned_by,
         zone_tainted=machine.zone_tainted,
         zone_shifted=known.zone_shifted if machine.zone_shifted is None else machine.zone_shifted,
@@ -134,6 +136,10 @@ def _clocks(
     clocks = {}
     for finding in (finding for finding in Finding if finding in faults or finding in earlier):
         clock, fault = earlier.get(finding), faults.get(finding)
+        if clock and clock.warned_in_dry_run and not policy.dry_run:  # nobody has been told that it really goes
+            clock = replace(clock, warned=False, blackout_warned_at=None, warned_in_dry_run=False)
+        if clock and clock.in_blackout and not fault and known.rule(policy).blackout == "notify":
+            continue  # time that was only to be mailed about must not cost the node at its next hiccup
         if clock and times.had_gap and not _is_unchanged(fault, identity, known):
             clock = after_gap(clock, times, policy.recovery)
         if fault:
@@ -145,6 +151,8 @@ def _clocks(
         was_failed = known.finding in known.rule(policy).remove and known.finding in earlier and not times.had_gap
         began = known.clock.first_failed if known.clock and was_failed else None
         clocks[Finding.UNJOINED] = replace(clocks[Finding.UNJOINED], began=began)
+    if machine.node is None and known.clock and known.clock.in_blackout:  # with no Node, it cannot be marked again
+        clocks |= {finding: replace(clocks[finding], in_blackout=True) for finding in faults}
     return clocks
 
 
@@ -183,6 +191,13 @@ def _rules(machine: Machine, known: MachineRecord, identity: Identity, policy: P
     if labels is not None:
         return (matching_rule(policy, labels),)
     return possible_rules(policy, _labels_it_must_have(machine, identity))
+
+
+def _earlier_rules(machine: Machine, known: MachineRecord, policy: Policy) -> tuple[str, ...]:
+    """A kubelet registers again without the labels that people added. The old Node's rule stands until it recovers."""
+    is_new = machine.node is not None and known.identity.node_uid not in ("", machine.node.uid)
+    names = (known.rules or ()) if is_new and known.clocks else known.earlier_rules
+    return tuple(name for name in names if name in policy.by_rule)
 
 
 def _labels_it_must_have(machine: Machine, identity: Identity) -> dict[str, str]:

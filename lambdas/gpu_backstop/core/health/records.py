@@ -60,6 +60,7 @@ class MachineRecord:
     # With no Node and no labels: the selectors of `exclude` that it was judged by before it lost them.
     judged_by: tuple[str, ...] | None = None
     rules: Candidates = None
+    earlier_rules: tuple[str, ...] = ()  # of the Nodes that it had before, in this failure
     cordoned_by: str = ""  # if someone else has cordoned it
     zone_tainted: bool = False
     zone_shifted: bool = False

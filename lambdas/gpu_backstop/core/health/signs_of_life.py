@@ -30,6 +30,7 @@ class GpuPower:
 class SignsOfLife:
     verdict: Verdict
     evidence: str
+    unread: tuple[str, ...] = ()  # the sources that failed
 
 
 def judge(

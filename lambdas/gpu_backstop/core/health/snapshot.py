@@ -50,6 +50,7 @@ class Snapshot:
     machines: Mapping[str, Machine]
     out_of_scope: tuple[Machine, ...] = ()  # counted, never touched
     ec2_error: str | None = None
+    unread: tuple[str, ...] = ()  # other sources that failed
 
     def everyone(self) -> list[Machine]:
         return [*self.machines.values(), *self.out_of_scope]

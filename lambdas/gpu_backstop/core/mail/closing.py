@@ -80,7 +80,7 @@ def _fates(context: MailContext, incident: Incident, stopped: list[Removal], sur
         one for one in context.state.reboots.values() if one.done and one.round >= (incident.opened_at or one.at)
     )
     if rebooted := [one.identity.name for one in reboots if one.identity.key not in others]:
-        lines.append(f"Rebooted, and no longer failed: {join_first(rebooted)}.")
+        lines.append(f"Rebooted, and since then recovered or gone: {join_first(rebooted)}.")
     return lines or ["We removed nothing. The nodes recovered, were held, or were replaced by other means."]
 
 

@@ -41,6 +41,7 @@ _DELAYS = {
     BlockedBy.UNWARNED: "this is the warning that `warn_after` asks for",
     BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
 }
+_STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
 _NOT_YET_REMOVING = (BlockedBy.UNWARNED, BlockedBy.REBOOTING)
 # Each wait that needs a person: its words in the subject, what happened, and what to do.
 _STUCK = {
@@ -70,9 +71,14 @@ _STUCK = {
         "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
     ),
     BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
+    BlockedBy.REBOOT_UNCONFIRMED: (
+        "reboot not confirmed",
+        "EC2 did not confirm its reboot, which is not asked for twice",
+        "Reboot it yourself if it does not come back, or hold it to keep it.",
+    ),
     BlockedBy.WORKING: (
         "still working, kept",
-        "",
+        "still working",
         "Find out why the working nodes are failed. Hold them to keep them longer, or remove them yourself.",
     ),
     BlockedBy.NOTIFY: (
@@ -167,7 +173,8 @@ class _RoundMail:
         if self.stuck:
             return _STUCK[self.stuck[0]][0]
         if self.would_act:
-            return "dry run, would remove"
+            only_reboots = all(step.action is RemovalAction.REBOOT for _, step in self.would_act)
+            return f"dry run, would {'reboot' if only_reboots else 'remove'}"
         if self.tripped:
             return "breaker tripped"
         if self.context.snapshot.ec2_error:
@@ -222,8 +229,9 @@ class _RoundMail:
     def obstacles(self) -> list[str]:
         lines = [self.context.describe_breaker()] if self.tripped else []
         lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.waiting else []
-        lines += self.with_fates(self.waiting.get(BlockedBy.WORKING, ()), lambda _: "still working")
-        for reason in (reason for reason in self.stuck if reason is not BlockedBy.WORKING):
+        for_a_while = (record for reason in _STUCK_FOR_A_WHILE for record in self.waiting.get(reason, ()))
+        lines += self.with_fates(for_a_while, lambda record: _STUCK[self.waits[record.key].reason][1])
+        for reason in (reason for reason in self.stuck if reason not in _STUCK_FOR_A_WHILE):
             what, causes = _STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
             lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
         if error := self.context.snapshot.ec2_error:
@@ -255,11 +263,11 @@ class _RoundMail:
         return _cut([f"{names(members)}: {fate}" for fate, members in fates.items()])
 
     def signs_of_life(self) -> list[str]:
-        known = (record for record in self.failed if record.signs and record.signs.verdict is not Verdict.UNKNOWN)
-        by_signs = grouped(known, lambda record: record.signs)
-        return _cut(
-            [f"{names(members)}: {signs.verdict}; {signs.evidence}." for signs, members in by_signs.items() if signs]
-        )
+        judged = [(record, record.signs) for record in self.failed if record.signs]
+        by_signs = grouped((pair for pair in judged if pair[1].verdict is not Verdict.UNKNOWN), lambda pair: pair[1])
+        lines = [f"{names([r for r, _ in of])}: {signs.verdict}; {signs.evidence}." for signs, of in by_signs.items()]
+        unread = dict.fromkeys((*(one for _, signs in judged for one in signs.unread), *self.context.snapshot.unread))
+        return _cut(lines) + ([f"Could not be read: {', '.join(unread)}."] if unread else [])
 
     def requests(self) -> list[str]:
         stuck = dict.fromkeys(self.stuck)
@@ -269,7 +277,8 @@ class _RoundMail:
         requests = [_STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
         requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
         if self.in_blackout:
-            keep = " To keep them, pause the backstop (below)." if self.policy.removes_nodes else ""
+            may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, self.failed))
+            keep = " To keep them, pause the backstop (below)." if may_go else ""
             requests.append(f"Find out why the nodes are silent.{keep}")
         if requests:
             return [*requests, f"Next mail at {at}."]

@@ -166,7 +166,7 @@ def _when_sight_returns(policy: Policy) -> list[str]:
     if not policy.removes_nodes:
         return []
     grace, blind_for, overdue = map(format_duration, (RECONNECT_GRACE, BLIND_FOR, policy.alert_after))
-    rules = " (or as their rule says)" if policy.rules else ""
+    rules = " (or as their settings say)" if policy.rules or policy.blackout == "notify" else ""
     return [
         f"When it can see again, it waits {grace} for kubelets to reconnect (if it was blind for {blind_for}).",
         f"Then it removes the nodes that have been failed for {overdue}{rules}, and those that go along with them.",

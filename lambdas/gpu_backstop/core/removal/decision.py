@@ -50,5 +50,5 @@ def _blocked(
         return Wait(braked_by)
     delayed_by = next((reason for reason, until in plan.delays(record).items() if now < until), None)
     if delayed_by is BlockedBy.REBOOTING and not plan.reboots[record.key].done:
-        return Wait(BlockedBy.FAILED, detail="EC2 did not confirm the reboot")
+        return Wait(BlockedBy.REBOOT_UNCONFIRMED)
     return Wait(delayed_by) if delayed_by else None

@@ -9,7 +9,7 @@ from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.holds import Hold
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.policy import Action, Finding, Policy
 
 # Karpenter's own limits for a reboot: 5 minutes to drain, 5 to issue it, 20 to come back.
 REBOOT_GRACE = timedelta(minutes=30)
@@ -95,6 +95,8 @@ def needs_quarantine(machine: Machine, record: MachineRecord, policy: Policy, no
     if record.finding is not Finding.DEGRADED or machine.node is None or machine.node.deleting:
         return False
     if machine.instance and not is_member(machine.instance.tags, policy.cluster):
+        return False
+    if record.rule(policy).action is Action.NOTIFY:
         return False
     spared = spare_reasons(record, policy, now) - {SpareReason.FINDING, SpareReason.BOOTING}
     return not spared and not (record.quarantined and machine.node.cordoned)

@@ -40,6 +40,8 @@ class Incident:
     waited_for: Mapping[str, datetime] = field(default_factory=dict)  # when a young failure alone first kept it open
     rules: tuple[str, ...] | None = None  # those that have had an overdue node that was not kept
     warned: Mapping[str, int] = field(default_factory=dict)  # for `warn_after`: the first mail that named each
+    warned_in_dry_run: bool = False  # those mails said "would"
+    working: tuple[str, ...] = ()  # at the latest round; they stay so while GPU power cannot be read
     seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
 
     @property

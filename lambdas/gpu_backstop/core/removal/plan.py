@@ -129,8 +129,14 @@ class Plan:
             incident,
             rules=tuple(sorted(rules | (self._earlier_rules if incident.mails else set()))),
             waited_for=dict(islice(waited_for.items(), _MOST_REMEMBERED)),
-            warned={key: incident.warned.get(key, incident.mails + 1) for key in islice(warned, _MOST_REMEMBERED)},
+            warned={key: self._warned.get(key, incident.mails + 1) for key in islice(warned, _MOST_REMEMBERED)},
+            warned_in_dry_run=self.policy.dry_run,
+            working=tuple(islice((r.key for r in self.due if self._working_until(r)), _MOST_REMEMBERED)),
         )
+
+    @property
+    def _warned(self) -> Mapping[str, int]:
+        return {} if self.incident.warned_in_dry_run and not self.policy.dry_run else self.incident.warned
 
     @cached_property
     def _has_overdue_nodes_to_remove(self) -> dict[str, bool]:
@@ -165,8 +171,8 @@ class Plan:
         clock = record.clock
         if not (clock and record.rule(self.policy).warn_after) or continuing(self.removals.get(record.key), record):
             return False
-        by_a_round = record.key in self.incident.warned and self.incident.warned[record.key] <= self.incident.mails
-        return not (by_a_round or clock.warned or clock.noticed or clock.blackout_warned_at)
+        by_a_round = record.key in self._warned and self._warned[record.key] <= self.incident.mails
+        return not (by_a_round or clock.warned or clock.blackout_warned_at)
 
     def _lost_its_node(self, record: MachineRecord, removal: Removal, now: datetime) -> bool:
         """A Ready node turns `unjoined` when its drain ends. It is still removed for the finding that it had."""

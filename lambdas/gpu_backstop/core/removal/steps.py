@@ -22,6 +22,7 @@ class BlockedBy(StrEnum):
     UNWARNED = "unwarned"  # `warn_after` is set, and no earlier mail has named it
     WORKING = "working"
     REBOOTING = "rebooting"
+    REBOOT_UNCONFIRMED = "reboot-unconfirmed"  # EC2's answer was an error, or was lost
     NOTIFY = "notify"  # its rule says only to mail
     PAUSED = "paused"
     BREAKER = "breaker"

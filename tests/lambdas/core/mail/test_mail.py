@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gpu_backstop.core.alerts.notices import NoticeHistory, review
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, InstanceState, Machine
 from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.signs_of_life import GpuPower, judge
@@ -143,9 +143,11 @@ MAILS = {
     ),
     "notify": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.NOTIFY)], action="notify"),
     "reboot": lambda: of_round([machine(1), *WELL], [Acted(RemovalAction.REBOOT)], learnt=with_reboot, action="reboot"),
-    "spared-by-aws": lambda: of_notice(
-        [changed(machine(1), zone_shifted=True), changed(plain(2), lifecycle_state="Standby"), *WELL]
+    "reboot-unconfirmed": lambda: of_round(
+        [machine(1), *WELL], [Wait(BlockedBy.REBOOT_UNCONFIRMED)], learnt=with_reboot, action="reboot"
     ),
+    "reboot-heads-up": lambda: of_notice([machine(1), *WELL], 20, warn_after="20m", action="reboot"),
+    "zonal-shift": lambda: of_notice([machine(1, taints=frozenset({ZONAL_SHIFT_TAINT})), *WELL]),
     "dry-run": lambda: of_round([*THREE, *WELL], [WouldAct(RemovalAction.DELETE_CLAIM)] * 3, dry_run=True),
     "paused": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")),
     "breaker-and-reserved": lambda: of_round(
