@@ -196,7 +196,7 @@ def _rules(machine: Machine, known: MachineRecord, identity: Identity, policy: P
 def _earlier_rules(machine: Machine, known: MachineRecord, policy: Policy) -> tuple[str, ...]:
     """A kubelet registers again without the labels that people added. The old Node's rule stands until it recovers."""
     is_new = machine.node is not None and known.identity.node_uid not in ("", machine.node.uid)
-    names = (known.rules or ()) if is_new and known.clocks else known.earlier_rules
+    names = (known.rules or ()) if is_new and known.labels is not None else known.earlier_rules
     return tuple(name for name in names if name in policy.by_rule)
 
 

@@ -89,7 +89,7 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",
         SpareReason.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
         SpareReason.LABELS_UNKNOWN: "Not removed: its Node is gone, so whether `exclude` matches it cannot be told.",
-        SpareReason.ZONAL_SHIFT: "Left alone while its zone is under a zonal shift, to be there when that ends.",
+        SpareReason.ZONAL_SHIFT: "Left alone while its zone is under a zonal shift. It may be removed once that ends.",
         SpareReason.SET_ASIDE: f"Left alone: its Auto Scaling group has it as {record.lifecycle_state}.",
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
