@@ -29,7 +29,8 @@ _LAMBDAS_OWN_LOG_BYTES = 400  # START, END and REPORT
 _SELF_CHECK_SECONDS = 10  # assumed, with its cold start
 # Nothing is charged for having these. What is charged for using them is counted from the calls.
 _FREE_TO_HAVE = ("IAM", "Lambda", "DynamoDB", "S3", "SNS", "SQS", "Logs", "Events", "StepFunctions", "EKS", "CDK")
-_FREE_CALLS = ("Describe", "TerminateInstances")  # the latter is the self-check's dry run
+_FREE_CALLS = ("Describe", "GetManagedResource", "TerminateInstances")  # the last is the self-check's dry run
+_DAILY_CALLS = ("ListSubscriptions", "ListMetrics", "GetMetricData")  # the self-check's: under a cent a month in all
 
 
 def measure() -> Iterator[Result]:
@@ -58,6 +59,8 @@ def _month(nodes: int) -> dict[str, float]:
             runs = world.invocations[began:]
             usage["Lambda requests"] += times * len(runs)
             for run in runs:
+                if run.error:
+                    raise RuntimeError(f"the {run.function} failed: {run.error}")
                 usage["Lambda GB-seconds"] += times * seconds_a_run * functions[run.function].memory / 1024
                 usage["Log megabytes"] += times * (len(run.log.encode()) + _LAMBDAS_OWN_LOG_BYTES) / 1e6
             for item, amount in units.items():
@@ -93,7 +96,6 @@ def _units(call: Call, answer: Json) -> dict[str, int]:
         return {"DynamoDB write units": ceil(len(json.dumps(call.params["Item"])) / 1024)}
     if call.operation in ("GetItem", "Scan"):
         return {"DynamoDB read units": ceil(len(json.dumps(answer.get("Item") or answer.get("Items"))) / 4096)}
-    # Thirty SNS requests a month come to a thousandth of a cent.
-    if call.service == KUBERNETES or call.operation.startswith((*_FREE_CALLS, "ListSubscriptions")):
+    if call.service == KUBERNETES or call.operation.startswith((*_FREE_CALLS, *_DAILY_CALLS)):
         return {}
     raise RuntimeError(f"{call.service}:{call.operation} has no price here")

@@ -30,12 +30,12 @@ FIRST_ROUND, SECOND_ROUND = 45, 60
 
 
 def of_karpenter_nodes() -> Iterator[Result]:
-    """Their first rung is in the cluster."""
+    """Their first step is in the cluster."""
     return _storm("karpenter")
 
 
 def of_group_nodes() -> Iterator[Result]:
-    """Their first rung is TerminateInstances, EC2's slowest bucket."""
+    """Their first step is TerminateInstances, EC2's slowest bucket."""
     return _storm("managed-group")
 
 
