@@ -259,6 +259,28 @@ def test_every_file_is_a_mail_that_is_still_sent():
     assert {path.stem for path in FOLDER.iterdir()} == set(MAILS)
 
 
+def test_a_dry_run_that_would_only_reboot_says_so():
+    mail = of_round([machine(1), *WELL], [WouldAct(RemovalAction.REBOOT)], dry_run=True, action="reboot")
+    assert "dry run, would reboot" in mail.subject
+
+
+@pytest.mark.parametrize(("blackout", "asks_for_a_pause"), [("remove", True), ("notify", False)])
+def test_a_blackouts_mail_asks_for_a_pause_only_if_its_nodes_could_go(blackout, asks_for_a_pause):
+    wait = Wait(BlockedBy.BLACKOUT if asks_for_a_pause else BlockedBy.NOTIFY)
+    mail = of_round([machine(number) for number in range(1, 7)], [wait] * 6, blackout=blackout)
+    assert "Find out why the nodes are silent." in mail.body
+    assert ("To keep them, pause" in mail.body) is asks_for_a_pause
+
+
+def test_the_all_clear_does_not_claim_that_a_reboot_mended_a_node_that_may_be_gone():
+    seen = context(WELL, 60)
+    state = changed(seen.state, reboots=with_reboot(context([machine(1)], 45).state).reboots)
+    assert (
+        "Rebooted, and since then recovered or gone: gpu-1."
+        in closing_mail(changed(seen, state=state), incident(60)).body
+    )
+
+
 def assert_fits_aws(mail):
     assert 0 < len(mail.subject) < 100
     assert mail.subject.isascii()
