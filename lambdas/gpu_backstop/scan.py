@@ -50,6 +50,8 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     now, policy, known = backstop.now(), backstop.policy, state.known
     unseen_since = state.probe.last_seen if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR) else None
     listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy, unseen_since))
+    if held := listing.held_by_stale_nodes(policy, now):  # once only: from then on they have a record, and are known
+        listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known | held, policy, unseen_since))
     nodeless = sorted(key for key in known if key not in listing.joined)
     wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, now)}
     silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]

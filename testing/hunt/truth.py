@@ -59,6 +59,7 @@ class Truth:
         self.lost_node_while = ()  # the findings that it had as its Node went
         self.has_receipt = self.counted = False
         self.mailed = -inf
+        self._had_a_node = False  # when a probe last saw it
         self._node, self._was_in_standby, self._floor_is_stale = server.node, False, False
         # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
         self._least_hold = self._most_hold = self._kept_hold = self._outlived_hold = 0
@@ -124,6 +125,9 @@ class Truth:
             self._least_hold = self._most_hold = self._hold
             self._labelled = self._was_labelled = server.excluded and not server.twin
             self.changed(now)
+        elif self._had_a_node and now - previous > max(rules.recovery, SAMPLING):
+            self.onset, self.seen_down = None, -inf  # for all that can be seen, it recovered before its Node went
+        self._had_a_node = bool(server.node or server.twin)
         if now - self.seen_down >= rules.recovery + (MINUTE if now - previous <= MINUTE else 0):
             self.floor, self.overdue_by = 0, inf
         if self.onset is None:

@@ -6,9 +6,21 @@ from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.policy import Action, Finding
 from gpu_backstop.core.removal.eligibility import longest_failure
-from gpu_backstop.core.removal.steps import BlockedBy
+from gpu_backstop.core.removal.steps import BlockedBy, RemovalAction
 from gpu_backstop.core.rules import matching_rule, possible_rules, rule_name, rule_settings
-from tests.lambdas.core.builders import at, changed, instance, ledger, machine, minutes, policy, probed, watch
+from tests.lambdas.core.builders import (
+    at,
+    changed,
+    instance,
+    instance_id,
+    ledger,
+    machine,
+    minutes,
+    policy,
+    probed,
+    removal,
+    watch,
+)
 
 TRAIN, DEV = "karpenter.sh/nodepool=train", "tier in (dev)"
 RULES = policy(
@@ -139,3 +151,9 @@ def test_a_dry_runs_round_is_no_warning():
     state = changed(state, incident=changed(state.plan(before, at(45)).remembered_in(state.incident), mails=1))
     waits = [plan.delays(*plan.due) for plan in (state.plan(before, at(60)), state.plan(after, at(60)))]
     assert [BlockedBy.UNWARNED in delays for delays in waits] == [False, True]
+
+
+def test_a_removal_that_has_begun_gets_the_blackouts_warning_that_it_waits_for():
+    _, state = ledger([machine(n) for n in range(1, 7)], 60, removals=[removal(RemovalAction.DELETE_CLAIM)])
+    digest, _ = review(state.plan(policy(), at(60)), state.brakes, NoticeHistory(installed=True))
+    assert instance_id(1) in {record.key for record in digest.silent}

@@ -182,3 +182,14 @@ def test_throttling_that_outlasts_a_round_asks_for_action():
     whenever(rig, "describe_instance_attribute", lambda: "throttle")
     rig.wait_until(21)
     assert [mail.action_needed for mail in rig.mails] == [False, True]
+
+
+def test_a_hold_on_a_stale_node_outlives_it_though_a_healthy_node_spoke_for_the_instance():
+    rig = outage("group", fate="gains_a_held_twin")
+    rig.wait_until(2)
+    server = rig.fleet.servers[0]
+    rig.fleet.loses_its_node(server)
+    rig.fleet.joins_again(server)
+    rig.wait_until(25)
+    assert server.is_down
+    assert rig.deeds() == []

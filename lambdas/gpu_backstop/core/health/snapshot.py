@@ -1,7 +1,7 @@
 """The whole cluster in little memory: the nodes that need a look are kept, the rest only counted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from zlib import crc32
@@ -42,6 +42,16 @@ class NodeListing:
     other_nodes: Mapping[str, tuple[Node, ...]]  # of a kept key that several Nodes name
     unidentified: Mapping[str, Node]  # Nodes that name no instance, by the first part of their name
     tainted_zones: Collection[str]
+    stale: Sequence[Node] = ()  # failed Nodes of instances that also have a healthy one, which was not kept
+
+    def held_by_stale_nodes(self, policy: Policy, now: datetime) -> set[str]:
+        return {
+            node.key
+            for node in self.stale
+            if any(
+                one.is_active(now) and is_worth_remembering(one, policy) for one in holds_on_node(node, policy.exclude)
+            )
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +99,8 @@ def filter_nodes(
 
     # Where an instance has a healthy Node that was not worth keeping, that one speaks for it.
     ranked = {key: healthiest_first(of_instance) for key, of_instance in found.items()}
-    ranked = {key: nodes for key, nodes in ranked.items() if key not in healthy or not needs_a_look(nodes[0])}
+    stale = {key: nodes for key, nodes in ranked.items() if key in healthy and needs_a_look(nodes[0])}
+    ranked = {key: nodes for key, nodes in ranked.items() if key not in stale}
     return NodeListing(
         counts=NodeCounts(len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched), returned),
         kept={key: nodes[0] for key, nodes in ranked.items() if key in watched},
@@ -98,6 +109,7 @@ def filter_nodes(
         other_nodes={key: tuple(nodes[1:]) for key, nodes in ranked.items()},
         unidentified=unidentified,
         tainted_zones=tainted_zones,
+        stale=[node for key, nodes in stale.items() if key in watched for node in nodes],
     )
 
 

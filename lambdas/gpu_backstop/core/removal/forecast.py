@@ -28,7 +28,8 @@ class Due:
     is_reboot: bool = False  # its first step is a reboot
 
 
-# A `Removal` has had its first step. A `Wait` is for a brake or a rule that only a person can lift.
+# A `Removal` has had its first step, and awaits no blackout's warning.
+# A `Wait` is for a brake or a rule that only a person can lift.
 Forecast = Due | Removal | Wait
 
 
@@ -46,7 +47,7 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
         involved[key] = record
         if plan.is_only_mailed(record):
             forecasts[key] = Wait(BlockedBy.NOTIFY)
-        elif is_due and removal and removal.done:
+        elif is_due and removal and removal.done and (plan.warned_until(record) or plan.at) <= plan.at:
             forecasts[key] = removal
         elif blocked_by := _blocking(record, plan, brakes, plan.at + _FOR_GOOD):
             forecasts[key] = Wait(blocked_by)
@@ -66,7 +67,11 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
     records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
     for record in plan.due if removals_work else ():
-        if (removal := continuing(plan.removals.get(record.key), record)) and removal.done:
+        if (
+            (removal := continuing(plan.removals.get(record.key), record))
+            and removal.done
+            and record.key not in pending
+        ):
             del records[record.key]
     for _ in range(_MOST_ROUNDS):
         if not pending:
