@@ -191,7 +191,7 @@ def test_a_zonal_shift_marks_the_zone_and_stays_karpenters_hand_until_it_ends(wo
 def test_arc_names_a_shifted_zone_as_ec2_does():
     events = [{"at": at, "zonal_shift": {"zone": "us-east-1b", "active": at == 1}} for at in (1, 3)]
     with undeployed(events=events) as world:
-        arc = as_round(world, "arc-zonal-shift", "arc-zonal-shift:GetManagedResource", CLUSTER)
+        arc = as_round(world, "arc-zonal-shift", "arc-zonal-shift:GetManagedResource", "*")
         assert arc.get_managed_resource(resourceIdentifier=CLUSTER)["zonalShifts"] == []
         world.advance_to(2)
         answer = arc.get_managed_resource(resourceIdentifier=CLUSTER)
@@ -203,7 +203,6 @@ def test_arc_names_a_shifted_zone_as_ec2_does():
         assert (shift["appliedStatus"], shift["expiryTime"] > world.clock.now()) == ("APPLIED", True)
         world.advance_to(3)
         assert arc.get_managed_resource(resourceIdentifier=CLUSTER)["zonalShifts"] == []
-        assert refusal(arc.get_managed_resource, resourceIdentifier=f"{CLUSTER}2") == "AccessDeniedException"
         assert "a zonal shift away from us-east-1b ends" in story.tell(world).plain
 
 
@@ -227,3 +226,8 @@ def test_arc_does_not_know_a_cluster_that_is_never_shifted(world):
 def test_an_event_that_cannot_happen_is_refused(keys, problem):
     with pytest.raises(BadInput, match=problem):
         scenario(events=[{"at": 0, "nodes": ["gpu-1"], **keys}])
+
+
+def test_a_grant_on_the_clusters_arn_allows_nothing_in_arc(world):
+    arc = as_round(world, "arc-zonal-shift", "arc-zonal-shift:GetManagedResource", CLUSTER)
+    assert refusal(arc.get_managed_resource, resourceIdentifier=CLUSTER) == "AccessDeniedException"
