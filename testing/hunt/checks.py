@@ -204,8 +204,9 @@ class BlipsEnd(Check):
         oracle = self.oracle
         if mail.kind not in ("incident", "clear"):
             return
-        failed = [truth for truth in oracle.truths.values() if truth.server.is_running and oracle.suspicions(truth)]
-        is_idle = oracle.open_since is not None and not any(oracle.may_be_due(truth, self.now) for truth in failed)
+        running = [truth for truth in oracle.truths.values() if truth.server.is_running]
+        failed = filter(oracle.suspicions, running)
+        is_idle = oracle.open_since is not None and not any(oracle.may_be_due(truth, self.now) for truth in running)
         is_brief = all(truth.down.failed and self.now - truth.down.since < self.rules.repeat_every for truth in failed)
         self._idle_rounds = self._idle_rounds + 1 if is_idle and is_brief else 0
         # Each node is waited for once.

@@ -10,6 +10,7 @@ from gpu_backstop.core.removal.steps import Wait
 from testing.hunt.fleet import MINUTE, moment
 from testing.hunt.rig import Rig
 from testing.hunt.rules import Rules
+from tests.lambdas.hunt.stories import outage
 
 RULES = Rules(alert_after=12 * MINUTE, repeat_every=4 * MINUTE, settle=2 * MINUTE, remove=("down", "degraded"))
 ASKED_AT = 16
@@ -58,3 +59,41 @@ def test_each_node_gets_its_first_step_when_the_forecast_said(troubles, healthy,
         ):
             # An execution starts with the next probe, which is up to a minute later.
             assert forecast.earliest <= first_steps[key] <= forecast.latest + (moment(MINUTE) - moment(0))
+
+
+def test_two_holds_that_end_between_the_same_two_probes_are_forecast_to_go_together():
+    rig = outage("group", "group", healthy=8)
+    for server, seconds in zip(rig.fleet.servers, (20, 40), strict=False):
+        rig.fleet.is_held(server, 10 * MINUTE + seconds)
+    rig.wait_until(8)
+    second = rig.state().forecast(rig.policy, moment(rig.now))[rig.fleet.servers[1].id]
+    rig.wait_until(12)
+
+    assert second.earliest == moment(10 * MINUTE + 40)
+    assert rig.deeds() == [(11, "terminate", "gpu-1"), (11, "terminate", "gpu-2")]
+
+
+def test_a_round_that_waits_for_kubelets_is_forecast_to_take_only_the_nodes_that_it_named():
+    rig = outage("group", healthy=8, settle=2 * MINUTE)
+    rig.wait_until(1.5)
+    rig.outages.add("kubernetes")
+    rig.wait_until(12.5)
+    rig.outages.clear()
+    rig.wait_until(13.5)
+    rig.fleet.goes_silent(rig.fleet.servers[1])
+    rig.wait_until(15.5)
+    forecasts = rig.state().forecast(rig.policy, moment(rig.now))
+    rig.wait_until(30)
+
+    first_steps = {server.id: moment(at) for at, _, server in reversed(rig.oracle.acts)}
+    assert {key: due.earliest for key, due in forecasts.items()} == first_steps
+
+
+def test_a_working_node_that_lost_its_node_in_a_drain_is_told_when_it_goes():
+    rig = outage("stubborn", fate="loses_its_gpus", healthy=8, remove=("no-gpu",), spare_working=30 * MINUTE)
+    rig.wait_until(6)
+    rig.fleet.change(rig.fleet.servers[0], working_since=rig.now)
+    rig.wait_until(36)
+
+    assert "gpu-1: still working. Will be removed at 02:51" in rig.mails[-1].body
+    assert "Not removed" not in rig.mails[-1].body

@@ -50,8 +50,9 @@ class FailedNodes:
         return [*rule, *signs, *self._describe_forecast(record)]
 
     def _describe_forecast(self, record: MachineRecord) -> list[str]:
-        lines = describe_exemptions(record, self._policy, self._now)
-        match self._forecasts.get(record.key):
+        forecast = self._forecasts.get(record.key)
+        lines = describe_exemptions(record, forecast, self._policy, self._now)
+        match forecast:
             case Removal() as removal:
                 return [f"Being removed: {removal.rung} at {utc(removal.at, self._now)}."]
             case Wait(reason):

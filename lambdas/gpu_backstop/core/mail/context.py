@@ -50,8 +50,9 @@ class MailContext:
 
     def fate(self, record: MachineRecord) -> list[str]:
         """Why the node is not removed now, and when it will be."""
-        lines = describe_exemptions(record, self.policy, self.now)
-        match self.forecasts.get(record.key):
+        forecast = self.forecasts.get(record.key)
+        lines = describe_exemptions(record, forecast, self.policy, self.now)
+        match forecast:
             case Due() as due:
                 verb = f"{'Would' if self.policy.dry_run else 'Will'} be {'rebooted' if due.is_reboot else 'removed'}"
                 is_working = record.signs is not None and record.signs.verdict is Verdict.WORKING

@@ -10,6 +10,7 @@ from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, Hold
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions
+from gpu_backstop.core.removal.forecast import Forecast
 from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
@@ -71,10 +72,11 @@ def describe_blackouts(blackouts: Sequence[Blackout]) -> list[str]:
     )
 
 
-def describe_exemptions(record: MachineRecord, policy: Policy, now: datetime) -> list[str]:
-    """Its quarantine, and each reason why it is spared."""
+def describe_exemptions(record: MachineRecord, forecast: Forecast | None, policy: Policy, now: datetime) -> list[str]:
+    """Its quarantine, and each reason why it is spared. One that lost its Node in a drain goes whatever its finding."""
     lines = ["In quarantine: it stays cordoned until `gpu-backstop readmit`."] if record.quarantined else []
-    return lines + [_describe_exemption(exemption, record, now) for exemption in exemptions(record, policy, now)]
+    standing = (one for one in exemptions(record, policy, now) if not (forecast and one.reason is SpareReason.FINDING))
+    return lines + [_describe_exemption(exemption, record, now) for exemption in standing]
 
 
 def _describe_exemption(exemption: Exemption, record: MachineRecord, now: datetime) -> str:

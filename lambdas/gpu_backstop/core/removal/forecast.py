@@ -10,7 +10,7 @@ from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
-from gpu_backstop.core.removal.incidents import Incident, catch_up
+from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up
 from gpu_backstop.core.removal.plan import NEVER, Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -28,7 +28,7 @@ class Due:
     is_reboot: bool = False  # its first step is a reboot
 
 
-# A `Removal` has had its first step, and awaits no blackout's warning.
+# A `Removal` has had its first step, and nothing keeps it from its next.
 # A `Wait` is for a brake or a rule that only a person can lift.
 Forecast = Due | Removal | Wait
 
@@ -47,7 +47,7 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
         involved[key] = record
         if plan.is_only_mailed(record):
             forecasts[key] = Wait(BlockedBy.NOTIFY)
-        elif is_due and removal and removal.done and (plan.warned_until(record) or plan.at) <= plan.at:
+        elif is_due and removal and removal.done and not _is_delayed(record, plan, plan.at):
             forecasts[key] = removal
         elif blocked_by := _blocking(record, plan, brakes, plan.at + _FOR_GOOD):
             forecasts[key] = Wait(blocked_by)
@@ -56,13 +56,24 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
     plan = replace(plan, records=involved)
     quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
     slow = _play(plan, brakes, pending, removals_work=False)
+    soonest = _if_it_opens_late(plan, brakes, pending)
     for key, record in pending.items():
-        earliest, latest = sorted((quick[key], slow[key]))
+        earliest, latest = min(quick[key], slow[key], soonest.get(key, NEVER)), max(quick[key], slow[key])
         forecasts[key] = Due(earliest, latest, plan.is_worth_rebooting(record, earliest))
     return forecasts
 
 
-def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool) -> dict[str, datetime]:
+def _if_it_opens_late(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord]) -> dict[str, datetime]:
+    """No alarm announces the end of a hold or a boot. The next probe opens that incident, when more may be due."""
+    if plan.incident.opened_at or not any(spared_until(r, plan.policy, plan.at) for r in plan.records.values()):
+        return {}
+    times = _play(plan, brakes, pending, removals_work=False, lag=PROBE_PERIOD)
+    return {key: max(at - PROBE_PERIOD, _not_before(pending[key], plan, brakes)) for key, at in times.items()}
+
+
+def _play(
+    plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool, lag: timedelta = timedelta()
+) -> dict[str, datetime]:
     """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
     records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
@@ -77,13 +88,16 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
         if not pending:
             break
         if incident.opened_at is None:
-            opening = min(max(overdue_at(record, policy, now) or now, now) for record in records.values())
+            opening = min(max(overdue_at(record, policy, now) or now, now) for record in records.values()) + lag
             incident = Incident(opened_at=opening, due_at=opening)
         now = max(incident.due_at or now, now)
+        ready = set(pending)
+        if incident.phase is Phase.BACKLOG:  # this round has mailed, and goes on only with the nodes that it named
+            now, ready = max(now, plan.not_before or now), pending.keys() & incident.backlog
         blackouts = tuple(blackout for blackout in plan.blackouts if blackout.silent > everyone - len(records))
         plan = replace(plan, incident=incident, records=dict(records), blackouts=blackouts, at=now)
         for record in plan.due:
-            if record.key in pending and not (_blocking(record, plan, brakes, now) or _is_delayed(record, plan, now)):
+            if record.key in ready and not (_blocking(record, plan, brakes, now) or _is_delayed(record, plan, now)):
                 times[pending.pop(record.key).key] = max(now, plan.not_before or now)
                 if removals_work:
                     del records[record.key]
@@ -96,7 +110,7 @@ def _play(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, remo
         idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
         # The round before that one is played too, as its mail may be the warning that `warn_after` asks for.
         after = max(now, idle_until - policy.repeat_every - timedelta.resolution) if stays_open else now
-        incident = replace(incident, due_at=incident.next_round_at(policy, after))
+        incident = replace(incident, phase=Phase.WAITING, due_at=incident.next_round_at(policy, after))
     return times | {key: _not_before(record, plan, brakes) for key, record in pending.items()}
 
 

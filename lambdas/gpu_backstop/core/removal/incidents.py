@@ -16,7 +16,7 @@ HAND_OVER_AFTER = timedelta(days=1)
 MAX_BACKLOG = 10_000
 READ_AGAIN_AFTER = timedelta(seconds=20)
 _READ_FOR = timedelta(minutes=2)
-_PROBE_PERIOD = timedelta(minutes=1)
+PROBE_PERIOD = timedelta(minutes=1)
 _UNKNOWN_FOR = timedelta(minutes=5)  # Step Functions may not know a new execution yet
 
 
@@ -59,7 +59,7 @@ def first_due(
 ) -> datetime | None:
     """When a first round should run. None if the last probe saw nothing close to overdue, whatever the alarm says."""
     due = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=None)
-    if due is None or last_seen is None or due - last_seen > ALARM_LEAD + _PROBE_PERIOD:
+    if due is None or last_seen is None or due - last_seen > ALARM_LEAD + PROBE_PERIOD:
         return None
     return max(due, now)
 
