@@ -7,6 +7,9 @@ emails: [oncall@example.com]
 # Start here: the same mails, worded "would", from a stack with no right to remove anything.
 dry_run: true
 
+# When replacements fail too, cap the pool until a trial node works.
+churn: cap
+
 alert_after: 45m
 repeat_every: 15m
 

@@ -12,3 +12,4 @@ rules:
     alert_after: 20m
     remove: [down, no-gpu]
     blackout: notify
+    churn: cap

@@ -47,7 +47,8 @@ class Backstop:
         policy, state = self._policy, self._state
         state = replace(state, probe=replace(state.probe, last_seen=at - _MINUTE)).after_scan(snapshot, policy, at)
         records, incident = state.records, state.incident
-        digest, told = notices.review(state.plan(policy, at), state.brakes, state.probe.told)
+        plan = state.plan(policy, at)
+        digest, told = notices.review(plan, state.churns(plan), state.brakes, state.probe.told)
         if digest:
             pool.mails.append(_minute(at))
             records, told = notices.after_sending(digest, records, told, at)

@@ -8,6 +8,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_stepfunctions as sfn
 
 from gpu_backstop.core.fleet.ownership import CLUSTER_NAME_TAGS, member_tags, owner_tags
+from gpu_backstop.core.fleet.pools import CAP_MARK
 from gpu_backstop.resource_names import EVENT_SOURCE
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk.functions import Function, Probe, Round
@@ -57,6 +58,8 @@ def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: s
         _allow_on_instances(role, ["ec2:TerminateInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
     if settings.reboots_nodes:
         _allow_on_instances(role, ["ec2:RebootInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
+    if settings.caps_pools:
+        _grant_capping(role, settings)
     if settings.keeps_receipts:
         _grant_keeping_receipts(role, settings, storage)
 
@@ -73,7 +76,8 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
     _allow(role, ["eks:DescribeCluster"], cluster)
     # ARC authorizes by this condition key. A cluster's ARN as the statement's resource would allow nothing.
     _allow(role, ["arc-zonal-shift:GetManagedResource"], "*", {"arc-zonal-shift:ResourceIdentifier": cluster})
-    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags", "autoscaling:DescribeAutoScalingInstances"], "*")
+    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags"], "*")
+    _allow(role, ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeAutoScalingGroups"], "*")
     waive_wildcard(role, "*", "Listings, metrics, prices, zonal shifts and network interfaces take no resource.")
     _allow(role, [f"dynamodb:{action}" for action in _LEDGER], storage.table.table_arn)
     _allow_key(role, settings, ["kms:Decrypt"], through="dynamodb")
@@ -106,18 +110,42 @@ def _grant_keeping_receipts(role: iam.IRole, settings: Settings, storage: Storag
     _allow_key(role, settings, ["kms:Decrypt", "kms:GenerateDataKey"], through="s3")
 
 
+def _grant_capping(role: iam.IRole, settings: Settings) -> None:
+    groups = cdk.Stack.of(role).format_arn(
+        service="autoscaling",
+        resource="autoScalingGroup",
+        resource_name="*:autoScalingGroupName/*",
+        arn_format=cdk.ArnFormat.COLON_RESOURCE_NAME,
+    )
+    ours = _tagged(owner_tags(settings.cluster), only_in=settings.cluster)
+    only_our_tag = {"ForAllValues:StringEquals": {"aws:TagKeys": [CAP_MARK]}}
+    _allow_any(role, ["autoscaling:SuspendProcesses", "autoscaling:ResumeProcesses"], groups, ours)
+    _allow_any(
+        role, ["autoscaling:CreateOrUpdateTags", "autoscaling:DeleteTags"], groups, [one | only_our_tag for one in ours]
+    )
+    waive_wildcard(role, groups, "Groups come and go. A condition limits this to the cluster's, by their tags.")
+
+
 def _allow_on_instances(
     role: iam.IRole, actions: list[str], any_of_tags: Mapping[str, str], *, only_in: str | None = None
 ) -> None:
-    """One statement a tag: the conditions within a statement must all hold. `only_in` shuts out other clusters'."""
     instances = cdk.Stack.of(role).format_arn(service="ec2", resource="instance", resource_name="*")
+    _allow_any(role, actions, instances, _tagged(any_of_tags, only_in=only_in))
+    waive_wildcard(role, instances, "Nodes come and go. A condition limits this to the cluster's, by their tags.")
+
+
+def _tagged(any_of_tags: Mapping[str, str], *, only_in: str | None) -> list[dict[str, object]]:
+    """`only_in` shuts out what EKS tags as another cluster's."""
     names = (
         {"StringEqualsIfExists": {f"aws:ResourceTag/{key}": only_in for key in CLUSTER_NAME_TAGS}} if only_in else {}
     )
-    for key, value in any_of_tags.items():
-        conditions = {"StringEquals": {f"aws:ResourceTag/{key}": value}, **names}
-        role.add_to_principal_policy(iam.PolicyStatement(actions=actions, resources=[instances], conditions=conditions))
-    waive_wildcard(role, instances, "Nodes come and go. A condition limits this to the cluster's, by their tags.")
+    return [{"StringEquals": {f"aws:ResourceTag/{key}": value}, **names} for key, value in any_of_tags.items()]
+
+
+def _allow_any(role: iam.IRole, actions: list[str], resource: str, conditions: list[dict[str, object]]) -> None:
+    """One statement for each: the conditions within a statement must all hold."""
+    for one in conditions:
+        role.add_to_principal_policy(iam.PolicyStatement(actions=actions, resources=[resource], conditions=one))
 
 
 def _allow_key(role: iam.IRole, settings: Settings, actions: list[str], *, through: str) -> None:

@@ -11,10 +11,15 @@ from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.cluster import event_time
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.fleet.pools import Pool
 from gpu_backstop.core.health.console_log import console_clues
-from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.pools.capping import CAP_ACTIONS, why_changed
+from gpu_backstop.core.pools.caps import Cap
+from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.rbac import Resource
 from gpu_backstop.core.removal import receipts
+from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import ReceiptSummary
 from gpu_backstop.core.rules import rule_name
 
@@ -65,11 +70,31 @@ class ReceiptWriter:
             "missing": missing,
         }
         key = receipt_key(record.identity.name, record.key, decision.action, decision.at)
+        error = self._store(key, receipt)
+        return ReceiptSummary(workloads, clues, receipt=None if error else key, receipt_error=error)
+
+    def write_for_pool(self, churn: Churn, pool: Pool, change: Cap, incident: Incident) -> str | None:
+        """Returns why it could not be stored."""
+        action, site = CAP_ACTIONS[change.state], self._backstop.site
+        receipt = {
+            **receipts.header(site, churn.latest or Identity(churn.pool), self._backstop.now()),
+            "decision": {"action": action, "reason": why_changed(churn, change), "incident": incident.id},
+            "pool": {
+                "name": pool.name,
+                "limit": pool.limit,
+                "before": change.before and change.before.written,
+                "from": pool.value and pool.value.written,
+                "to": change.value and change.value.written,
+            },
+            "failed_instances": [record.identity for record in churn.failures],
+        }
+        return self._store(receipt_key(churn.pool, pool.name, action, incident.due_at or change.at), receipt)
+
+    def _store(self, key: str, receipt: Mapping[str, object]) -> str | None:
         _, failed = self._gather({"bucket": lambda: self._backstop.bucket.put(key, receipt)}, STORE_SECONDS)
         if failed:
-            logger.warning("receipt not stored", machine=record.key, why=failed["bucket"])
-            return ReceiptSummary(workloads, clues, receipt_error=failed["bucket"])
-        return ReceiptSummary(workloads, clues, receipt=key)
+            logger.warning("receipt not stored", key=key, why=failed["bucket"])
+        return failed.get("bucket")
 
     def _header(self, record: MachineRecord, decision: ReceiptDecision) -> dict[str, object]:
         now = self._backstop.now()

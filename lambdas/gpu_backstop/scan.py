@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from gpu_backstop.adapters.ec2 import RECENTLY, Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError
@@ -22,7 +23,14 @@ from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.findings import needs_a_look
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.snapshot import NodeListing, Snapshot, assemble, filter_nodes, healthiest_first
+from gpu_backstop.core.health.snapshot import (
+    NodeListing,
+    Snapshot,
+    assemble,
+    filter_nodes,
+    has_proved,
+    healthiest_first,
+)
 from gpu_backstop.core.ledger_state import BLIND_FOR, LedgerState
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.outside_evidence import with_placement
@@ -49,9 +57,14 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     """Raises ClusterError if the Nodes cannot be read. Other failures are only noted: clocks go on without those."""
     now, policy, known = backstop.now(), backstop.policy, state.known
     unseen_since = state.probe.last_seen if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR) else None
-    listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known, policy, unseen_since))
+    is_proof = partial(has_proved, records=state.records, policy=policy, now=now)
+
+    def list_nodes(keys: set[str]) -> NodeListing:
+        return backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, keys, policy, unseen_since, is_proof))
+
+    listing = list_nodes(known)
     if held := listing.held_by_stale_nodes(policy, now):  # once only: from then on they have a record, and are known
-        listing = backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, known | held, policy, unseen_since))
+        listing = list_nodes(known | held)
     nodeless = sorted(key for key in known if key not in listing.joined)
     wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, now)}
     silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]

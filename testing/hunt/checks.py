@@ -21,7 +21,7 @@ class Check:
 
     # `disturbed`: trouble, a pause, a reset or other settings. `step`, `action`: one is about to be taken.
     changed = sighted = disturbed = outage = promised = round_begins = step = action = acted = mail = _ignore
-    audit = awaits_something = _ignore
+    audit = awaits_something = limit_set_by_owner = pool_receipt_offered = pool_changes = _ignore
 
     @property
     def now(self):
@@ -208,7 +208,7 @@ class BlipsEnd(Check):
         failed = filter(oracle.suspicions, running)
         is_idle = oracle.open_since is not None and not any(oracle.may_be_due(truth, self.now) for truth in running)
         is_brief = all(truth.down.failed and self.now - truth.down.since < self.rules.repeat_every for truth in failed)
-        self._idle_rounds = self._idle_rounds + 1 if is_idle and is_brief else 0
+        self._idle_rounds = self._idle_rounds + 1 if is_idle and is_brief and not oracle.may_churn() else 0
         # Each node is waited for once.
         oracle.require(self._idle_rounds <= len(oracle.truths) + 1, "brief failures keep the incident open")
 

@@ -12,9 +12,20 @@ STAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
 EXCLUDED = "team=research"
 DEV = "tier=dev"
-
-_WITH_CLAIM = ("karpenter", "stubborn", "protected", "auto", "cpu")
-_ON_THE_NODE = {"node", "ready", "degraded_since", "suspect_since", "offers_gpus", "held_until", "excluded", "cordoned"}
+GROUP = "gpu-group"
+VCPUS = 192
+WITH_CLAIM = ("karpenter", "stubborn", "protected", "auto", "cpu")
+_ON_THE_NODE = {
+    "node",
+    "ready",
+    "degraded_since",
+    "suspect_since",
+    "offers_gpus",
+    "held_until",
+    "excluded",
+    "cordoned",
+    "is_tainted",
+}
 _LONG_AGO = -24 * 60 * MINUTE
 _SHUTDOWN_TAKES = 2 * MINUTE
 
@@ -59,11 +70,13 @@ class Server:
     held_until: float | None = None  # by an annotation; for ever is do-not-repair
     excluded: bool = False
     cordoned: str | None = None  # what for
+    is_tainted: bool = False  # as out of service
     has_claim: bool = False
     claim_deleted: float | None = None
     stamp: str | None = None
     node_version: int = 0
     claim_version: int = 0
+    boots: bool = False  # it is new, and will become Ready
 
     @property
     def is_running(self):
@@ -97,7 +110,7 @@ class Server:
         labels = {"node.kubernetes.io/instance-type": self.instance_type, "topology.kubernetes.io/zone": "us-east-1a"}
         metadata = {"name": self.name, "uid": self.node, "resourceVersion": str(self.node_version), "labels": labels}
         metadata["creationTimestamp"] = written(self.joined)
-        if self.kind in _WITH_CLAIM:
+        if self.kind in WITH_CLAIM:
             labels |= {"karpenter.sh/nodepool": "gpu", "karpenter.sh/initialized": "true"}
             metadata["ownerReferences"] = [{"kind": "NodeClaim", "name": self.name}]
         if self.kind == "auto":
@@ -121,6 +134,7 @@ class Server:
                 {"type": "DCGMError", "status": "True", "lastTransitionTime": written(self.suspect_since)}
             )
         spec = {"providerID": self.provider_id, "unschedulable": bool(self.cordoned)}
+        spec["taints"] = [{"key": "node.kubernetes.io/out-of-service"}] * self.is_tainted
         status = {"conditions": conditions}
         if not self.offers_gpus:
             status |= {"capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": "0"}}
@@ -153,13 +167,14 @@ class Server:
         if self.kind == "copied":
             tags["aws:eks:cluster-name"] = "other"
         if self.kind == "group":
-            tags["aws:autoscaling:groupName"] = "gpu"
+            tags["aws:autoscaling:groupName"] = GROUP
         if self.tag_until is not None:
             tags["gpu-backstop/hold-until"] = written(self.tag_until)
         return {
             "InstanceId": self.id,
             "State": {"Name": self.state},
             "InstanceType": self.instance_type,
+            "CpuOptions": {"CoreCount": VCPUS // 2, "ThreadsPerCore": 2},
             "PrivateDnsName": self.name,
             "Placement": {"AvailabilityZoneId": self.id},
             "LaunchTime": moment(self.launched),
@@ -180,7 +195,7 @@ class Fleet:
 
     def add(self, kind, name=None, *, old=True):
         number, born = len(self.servers) + 1, _LONG_AGO if old else self._clock()
-        server = Server(f"i-{number:017x}", name or f"gpu-{number}", kind, launched=born, has_claim=kind in _WITH_CLAIM)
+        server = Server(f"i-{number:017x}", name or f"gpu-{number}", kind, launched=born, has_claim=kind in WITH_CLAIM)
         self.servers.append(server)
         uid = f"uid-{next(self._serial)}"
         self.change(server, node=uid, joined=born, ready="True" if old else "False", ready_since=born)

@@ -6,6 +6,7 @@ Entries are repeated to make them likelier.
 from collections import Counter
 from random import Random
 
+from testing.hunt import loops
 from testing.hunt.fleet import KINDS, MINUTE
 from testing.hunt.moves import (
     befall,
@@ -84,6 +85,7 @@ CHANGES = [
     for value in dict.fromkeys(SETTINGS[name])
 ]
 CHANGES += [("repeat_every", value) for value in _minutes(3, 3, 3, 15)]
+_LOOP_EVERY = 25  # histories
 WAITS = [MINUTE, 0, 20, *_minutes(2, 3, 5, 8)]
 
 
@@ -98,31 +100,35 @@ def run_out(world):
 
 def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:
     """One history, through the real handlers. Raises AssertionError if a promise is broken."""
-    random = Random(seed)
+    random, trace = Random(seed), [] if trace is None else trace
+    with as_in_lambda():
+        world = (loops.play if seed % _LOOP_EVERY == _LOOP_EVERY - 1 else _play_failures)(random, trace)
+    return world.oracle.tally + Counter(minutes=int(world.now // MINUTE))
+
+
+def _play_failures(random, trace):
     tables = SETTINGS if random.random() < 0.1 else SETTINGS | TIMING
     chosen = {name: random.choice(values) for name, values in tables.items()}
     kinds = random.choices(SERVER_KINDS, k=random.choice((1, 2, 3, 4) * 2 + (6,)))
     opening = random.choice(OPENINGS) if random.random() < 0.25 else None
     rules = Rules(**chosen | (opening.rules if opening else {}))
     world = Rig(rules, kinds := [*opening.kinds, *kinds[:2]] if opening else kinds)
-    trace = [] if trace is None else trace
-    with as_in_lambda():
-        world.wait(random.choice((20, 20, 0)))
-        world.fleet.controllers_work = random.random() < 0.7
-        failing = random.randint(1, 3)
-        start = opening.play.__name__ if opening else f"{failing} failing"
-        trace.append(f"{rules}\n{kinds}, {start}, controllers work: {world.fleet.controllers_work}")
-        if opening:
-            opening.play(world, world.fleet.servers[0], random)
-        else:
-            strike(world, failing)
-        for _ in range(random.randint(2, 14)):
-            move, *arguments = _draw_move(world, random)
-            trace.append(f"minute {world.now / MINUTE:.2f}: {move.__name__} {' '.join(map(str, arguments))}")
-            move(world, *arguments)
-            world.wait(random.choice(WAITS) * pace(world))
-        run_out(world)
-    return world.oracle.tally + Counter(minutes=int(world.now // MINUTE))
+    world.wait(random.choice((20, 20, 0)))
+    world.fleet.controllers_work = random.random() < 0.7
+    failing = random.randint(1, 3)
+    start = opening.play.__name__ if opening else f"{failing} failing"
+    trace.append(f"{rules}\n{kinds}, {start}, controllers work: {world.fleet.controllers_work}")
+    if opening:
+        opening.play(world, world.fleet.servers[0], random)
+    else:
+        strike(world, failing)
+    for _ in range(random.randint(2, 14)):
+        move, *arguments = _draw_move(world, random)
+        trace.append(f"minute {world.now / MINUTE:.2f}: {move.__name__} {' '.join(map(str, arguments))}")
+        move(world, *arguments)
+        world.wait(random.choice(WAITS) * pace(world))
+    run_out(world)
+    return world
 
 
 def _draw_move(world, random):

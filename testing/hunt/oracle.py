@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from math import ceil, inf
 
-from testing.hunt import checks, rule_checks
+from testing.hunt import checks, pool_checks, rule_checks
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rules import Broken
 from testing.hunt.truth import READY_FINDINGS, Truth
@@ -27,6 +27,7 @@ CHECKS = (
     rule_checks.OnlyItsOwnGoAlong,
     rule_checks.AWarningComesFirst,
 )
+_CHURN_WINDOW, _REMIND_EVERY = 181 * MINUTE, 240 * MINUTE
 _NEVER_REMOVED = ("protected", "auto", "foreign", "copied")
 
 
@@ -50,7 +51,9 @@ class Oracle:
         self._saw_overdue, self._closed = False, True
         self._guarded_acts, self._tripped = [], False
         self._has_been_plain = _is_plain(rules)
-        self._checks = [check(self) for check in CHECKS]
+        self._is_quiet = False  # the latest mail said that the next may be a reminder
+        self.caps = pool_checks.CapsAreOursToChange(self)
+        self._checks = [*(check(self) for check in CHECKS), self.caps]
 
     # What the world tells it
 
@@ -107,6 +110,17 @@ class Oracle:
     def promised(self, server, at):
         self._tell("promised", server, at)
 
+    def limit_set_by_owner(self, pool):
+        self._tell("limit_set_by_owner", pool)
+        self._tell("disturbed")
+
+    def pool_receipt_offered(self):
+        self._tell("pool_receipt_offered")
+
+    def pool_changes(self, pool, value):
+        self._require_incident()
+        self._tell("pool_changes", pool, value)
+
     def round_begins(self):
         now = self.step_began = self.clock()
         self._saw_overdue = any(self.may_be_overdue(truth, now) for truth in self.truths.values())
@@ -135,9 +149,9 @@ class Oracle:
 
         require(not self.rules.dry_run, "it is a dry run")
         require(now >= self.paused_until, "the backstop is paused")
-        require(self.is_watched(server) or act == "delete-node", "it is out of scope")
+        require(self.is_watched(server) or act in ("delete-node", "taint"), "it is out of scope")
         require(server.kind not in ("foreign", "copied"), "it is not ours to touch")
-        if act == "delete-node":
+        if act in ("delete-node", "taint"):
             require(server.state == "terminated", "its instance is not gone")
             require(now >= (server.held_until or 0), "it is held")
             self._require_incident()
@@ -203,9 +217,11 @@ class Oracle:
         if incident == self.incident and not self._was_troubled(now - self.last_mail + 2 * repeat):
             self.require(not self._closed, "an incident went on after its closing mail")
             is_on_time = abs(now - self.last_mail - repeat) <= 25 or self._rescheduled >= self.last_mail - 2 * repeat
-            self.require(is_on_time, "a mail is off its schedule")
+            self.require(is_on_time or self._is_quiet, "a mail is off its schedule")
         self._require_incident()
         self.incident, self.last_mail, self._closed = incident, now, closing
+        self._is_quiet = "or sooner if something changes" in mail.body
+        self.require(not self._is_quiet or self.may_churn(), "an incident goes quiet, and no pool churns")
         self.tally["closing mails" if closing else "incident mails"] += 1
         for truth in self.truths.values():
             truth.mailed = now if truth.server.id in mail.body else truth.mailed
@@ -235,6 +251,7 @@ class Oracle:
     def _require_incident(self):
         if self.open_since is None:
             excused = self._was_troubled(2 * self.rules.repeat_every + 5 * MINUTE)
+            excused |= self.rules.churn == "cap" and self.may_churn()
             self.require(self._saw_overdue or excused, "an incident opened with nothing overdue")
             self.open_since = self.last_mail = self._restless = self.clock()
 
@@ -250,6 +267,7 @@ class Oracle:
             self._note_unrest(now)
             mended = self._mended(self.troubled)
             next_mail = max(self.last_mail, self._rescheduled + MINUTE) + repeat + MINUTE
+            next_mail += _REMIND_EVERY if self._is_quiet else 0
             self.require(now <= max(next_mail, mended), "a round's mail is missing")
             settled = max(self._restless + MINUTE, self._rescheduled + MINUTE, mended)
             self.require(now <= settled + repeat + MINUTE, "the incident does not end")
@@ -261,7 +279,7 @@ class Oracle:
         return troubled + 2 * longest + 2 * MINUTE
 
     def _note_unrest(self, now):
-        if any(self._may_keep_it_open(truth, now) for truth in self.truths.values()):
+        if self.may_churn() or any(self._may_keep_it_open(truth, now) for truth in self.truths.values()):
             self._restless = now
 
     def awaits_something(self):
@@ -312,6 +330,12 @@ class Oracle:
             self.require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
 
     # Reading the truth
+
+    def new_servers(self):
+        return [server for server in self.truths if self.clock() - server.launched <= _CHURN_WINDOW]
+
+    def may_churn(self):
+        return len(self.new_servers()) >= 3 or self.caps.may_have_one()
 
     def is_watched(self, server):
         return server.kind != "hybrid" and (server.kind != "cpu" or self.rules.scope == "all")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from unittest import mock
 
-from gpu_backstop import brake_check, scan
+from gpu_backstop import brake_check, pools, scan
 from gpu_backstop.adapters.ec2 import Ec2Error, Instances
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.core import ledger_state
@@ -18,6 +18,9 @@ from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine
 from gpu_backstop.core.health import blackouts, holds, observation, snapshot
 from gpu_backstop.core.health.clocks import Clock, ScanTimes
 from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.pools import capping, caps
+from gpu_backstop.core.pools.caps import Cap
+from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal import escalation, incidents, plan
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at
@@ -26,7 +29,7 @@ from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.probe.run import Probe
-from gpu_backstop.round import remover, run
+from gpu_backstop.round import capper, remover, run
 from testing.hunt.histories import play
 from testing.hunt.rules import Broken
 
@@ -39,6 +42,12 @@ def _wrapped(owner, name, around):
     """`around` gets the real function, and then its arguments."""
     real = getattr(owner, name)
     return owner, name, lambda *arguments, **keywords: around(real, *arguments, **keywords)
+
+
+def _capping_before_writing(backstop, stored, change, pool):
+    pools._set_limit(backstop, pool, change.value, change.mark)
+    backstop.ledger.change_cap(change.pool, stored, change.confirmed())
+    return change.confirmed()
 
 
 def _stale_read(backstop, scanned, record):
@@ -176,6 +185,14 @@ BUGS = {
     "a reboot gets no time": [(plan, "REBOOT_TAKES", timedelta(minutes=1))],
     "a reboot is repeated": [(plan, "BETWEEN_REBOOTS", timedelta(minutes=1))],
     "zonal shifts and Standby are overlooked": [(scan, "with_placement", lambda _, seen: seen)],
+    "any limit is taken for our cap": [(caps, "_shows", lambda pool, cap: pool is not None)],
+    "a cap is not written down first": [(capper, "change_cap", _capping_before_writing)],
+    "a reverted cap is set again": [
+        _wrapped(capping, "_first", lambda real, churn, *a: real(churn.with_cap(None), *a))
+    ],
+    "a lift takes the pool's own limit away": [_wrapped(Cap, "lifted", lambda real, *a: replace(real(*a), value=None))],
+    "a pause does not stop a cap": [(capper, "blocking", _always(None))],
+    "a capped pool lets its incident close": [(Churn, "is_capped", False)],
 }
 
 

@@ -249,8 +249,12 @@ class Rig(World):
         return [execution for execution in self.executions.values() if execution.status == "RUNNING"]
 
     def deeds(self):
-        """(minute, act, node) for every act but the timestamp that goes before a deletion."""
-        return [(int(at // MINUTE), act, server.name) for at, act, server in self.oracle.acts if act != "stamp"]
+        """(minute, act, node) for every act but the timestamp and the taint that go before a deletion."""
+        return [
+            (int(at // MINUTE), act, server.name)
+            for at, act, server in self.oracle.acts
+            if act not in ("stamp", "taint")
+        ]
 
     def round_mails(self):
         return [(int(mail.minute), mail.kind) for mail in self.mails if mail.kind in ("incident", "clear")]
@@ -265,6 +269,10 @@ class Rig(World):
 
     def act(self, act, server):
         self.oracle.act(act, server)
+
+    def change_pool(self, pool, value, mark):
+        self.oracle.pool_changes(pool, value)
+        pool.set(value, mark, self.now)
 
     def deliver(self, kind, subject, body, action_needed):
         self.mails.append(mail := Mail(self.now / MINUTE, kind, subject, body, action_needed))

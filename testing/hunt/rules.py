@@ -27,6 +27,7 @@ class Rules:
     max_nodes: int = 10
     action: str = "remove"
     blackout: str = "remove"
+    churn: str = "notify"
     warn_after: int | None = None
     spare_working: int = 120 * MINUTE
     dev_rule: tuple = ()  # pairs of key and value, for the servers that have the label `DEV`

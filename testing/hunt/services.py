@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from gpu_backstop.adapters.kube_http import Conflict, NotFound
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, moment, written
+from testing.hunt.pools import MARK
 
 _EC2_FORGETS_AFTER = 60 * MINUTE
 
@@ -64,6 +65,8 @@ class Kube(_Service):
         return next((pair for pair in self._objects(kind) if pair[1]["metadata"]["name"] == name), (None, None))
 
     def _serve(self, method, kind, name, body):
+        if kind == "nodepools":
+            return self._serve_pool(self.rig.pools["karpenter"], body)
         server, manifest = self._find(kind, name)
         if server is None:
             raise NotFound(ReadFailureCause.API_ERROR, "HTTP 404")
@@ -74,6 +77,15 @@ class Kube(_Service):
             self._write(method, kind, server, read.get("annotations"))
             manifest = self._find(kind, name)[1]
         return msgspec.json.encode(manifest)
+
+    def _serve_pool(self, pool, patch):
+        if patch:
+            if patch["metadata"]["resourceVersion"] != str(pool.version):
+                raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
+            [(limit, value)] = patch["spec"]["limits"].items() if "spec" in patch else [(pool.limit, pool.value)]
+            assert limit == pool.limit
+            self.rig.change_pool(pool, value and int(value), patch["metadata"]["annotations"][MARK])
+        return msgspec.json.encode(pool.as_node_pool(self.rig.fleet))
 
     def _write(self, method, kind, server, annotations):
         rig = self.rig
@@ -86,6 +98,9 @@ class Kube(_Service):
                 assert server.stamp, "deleted with no end to its drain"
                 rig.act("delete-claim", server)
                 rig.fleet.change(server, claim_deleted=rig.now)
+            case "PATCH", "nodes" if not annotations:
+                rig.act("taint", server)
+                rig.fleet.change(server, is_tainted=True)
             case "PATCH", "nodes":
                 rig.act("quarantine" if annotations[CORDONED_FOR] == "quarantine" else "cordon", server)
                 rig.fleet.change(server, cordoned=annotations[CORDONED_FOR])
@@ -251,6 +266,30 @@ class AutoScaling(_Service):
         }
         return {"AutoScalingInstances": [{"InstanceId": key, "LifecycleState": state} for key, state in states.items()]}
 
+    @_outside
+    def describe_auto_scaling_groups(self, **_):
+        return {"AutoScalingGroups": [self._group.as_group()]}
+
+    @_outside
+    def suspend_processes(self, **_):
+        self.rig.change_pool(self._group, 0, self._group.mark)
+
+    @_outside
+    def resume_processes(self, **_):
+        self.rig.change_pool(self._group, None, self._group.mark)
+
+    @_outside
+    def create_or_update_tags(self, **parameters):
+        self.rig.change_pool(self._group, self._group.value, parameters["Tags"][0]["Value"])
+
+    @_outside
+    def delete_tags(self, **_):
+        self.rig.change_pool(self._group, self._group.value, None)
+
+    @property
+    def _group(self):
+        return self.rig.pools["group"]
+
 
 class ZonalShift(_Service):
     name = "arc-zonal-shift"
@@ -269,7 +308,12 @@ class S3(_Service):
         self.keys = set()
 
     def put_object(self, **parameters):
-        server = self.rig.server(msgspec.json.decode(parameters["Body"])["identity"]["key"])
+        receipt = msgspec.json.decode(parameters["Body"])
+        if "pool" in receipt:
+            self.rig.oracle.pool_receipt_offered()
+            self.rig.call(self.name, "put_object", lambda: self.keys.add(parameters["Key"]))
+            return
+        server = self.rig.server(receipt["identity"]["key"])
         self.rig.oracle.receipt_offered(server)
         self.rig.call(self.name, "put_object", lambda: self.keys.add(parameters["Key"]))
         self.rig.after_receipt(server)

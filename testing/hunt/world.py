@@ -7,6 +7,7 @@ from itertools import count
 from gpu_backstop.core.policy import Policy
 from testing.hunt.fleet import DEV, EXCLUDED, MINUTE, Fleet
 from testing.hunt.oracle import Oracle
+from testing.hunt.pools import new_pools
 
 _DURATIONS = (
     "alert_after",
@@ -25,7 +26,7 @@ def _settings(pairs):
 
 
 def policy_of(rules):
-    own = (*_DURATIONS, "remove", "scope", "dry_run", "quarantine", "action", "blackout")
+    own = (*_DURATIONS, "remove", "scope", "dry_run", "quarantine", "action", "blackout", "churn")
     return Policy(
         cluster="prod",
         exclude=(EXCLUDED,) if rules.exclude else (),
@@ -66,6 +67,7 @@ class World:
         self.policy = policy_of(rules)
         self.oracle = Oracle(rules, lambda: self.now)
         self.fleet = Fleet(lambda: self.now, self.changed)
+        self.pools = new_pools()
         self.outages = Outages(self.oracle)
         self._agenda, self._order = [], count()
         for kind in kinds:
@@ -103,6 +105,12 @@ class World:
     def wait_until(self, minute):
         self.wait(minute * MINUTE - self.now)
 
+    def set_limit(self, pool, value, *, keeps_mark=True):
+        """As a person or GitOps does."""
+        if (value, keeps_mark) != (pool.value, True):
+            pool.set(value, pool.mark if keeps_mark else None, self.now)
+            self.oracle.limit_set_by_owner(pool)
+
     def pause(self, seconds):
         """For 0 seconds, to resume."""
         self.set_pause(int(self.now) + seconds)
@@ -112,6 +120,8 @@ class World:
         while True:
             with self.our_doing():
                 self.fleet.tick()
+            for pool in self.pools.values():
+                pool.tick(self.fleet, self.now)
             if "probe" in self.outages:
                 self.oracle.trouble()
             else:

@@ -1,7 +1,18 @@
-"""Just enough of Karpenter's custom resources: the names, the status subresource, and a NodeClaim's frozen spec."""
+"""Just enough of Karpenter's custom resources: the names, the status subresource, and the rules on their specs."""
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _FROZEN = {"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "spec is immutable"}]}
+_QUANTITY = {"x-kubernetes-int-or-string": True, "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[numkMGTPE])?$"}
+_LIMITED = {
+    "properties": {"replicas": {"type": "integer"}, "limits": {"type": "object", "additionalProperties": _QUANTITY}},
+    "x-kubernetes-validations": [
+        {"rule": "has(self.replicas) == has(oldSelf.replicas)", "message": "a pool stays static, or dynamic"},
+        {
+            "rule": "!has(self.replicas) || !has(self.limits) || size(self.limits) == ('nodes' in self.limits ? 1 : 0)",
+            "message": "a static pool limits only nodes",
+        },
+    ],
+}
 
 
 def _definition(kind, spec):
@@ -21,4 +32,7 @@ def _definition(kind, spec):
     }
 
 
-KARPENTER_CRDS = (_definition("NodeClaim", {**_ANYTHING, **_FROZEN}), _definition("NodePool", _ANYTHING))
+KARPENTER_CRDS = (
+    _definition("NodeClaim", {**_ANYTHING, **_FROZEN}),
+    _definition("NodePool", {**_ANYTHING, **_LIMITED}),
+)

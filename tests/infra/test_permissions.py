@@ -28,12 +28,27 @@ from tests.paths import ROOT
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
-DRY_RUN = {"dry_run": True, "quarantine": True, "remove": ["down", "degraded"], "cluster_access": "admin"}
-ONE_POOL_REBOOTS = {"action": "notify", "rules": [{"match": "tier=dev", "action": "reboot"}]}
+DRY_RUN = {
+    "dry_run": True,
+    "churn": "cap",
+    "quarantine": True,
+    "remove": ["down", "degraded"],
+    "cluster_access": "admin",
+}
+ONE_POOL_REBOOTS = {"action": "notify", "rules": [{"match": "tier=dev", "action": "reboot", "churn": "cap"}]}
 CASES = pytest.mark.parametrize(
     "keys",
-    [{}, EVERYTHING, BRING_YOUR_OWN, DRY_RUN, {"remove": []}, {"action": "notify"}, ONE_POOL_REBOOTS],
-    ids=["default", "everything", "your-own", "dry-run", "remove-nothing", "notify", "one-pool-reboots"],
+    [
+        {},
+        EVERYTHING,
+        BRING_YOUR_OWN,
+        DRY_RUN,
+        {"remove": []},
+        {"remove": [], "churn": "cap"},
+        {"action": "notify"},
+        ONE_POOL_REBOOTS,
+    ],
+    ids=["default", "everything", "your-own", "dry-run", "remove-nothing", "only-caps", "notify", "one-pool-reboots"],
 )
 
 
@@ -44,7 +59,7 @@ def documented(section, chosen):
         "removing": chosen.removes_nodes,
         "rebooting": chosen.reboots_nodes,
         "receipts": chosen.keeps_receipts,
-        "draining": chosen.drains_nodes,
+        "capping": chosen.caps_pools,
         "quarantine": chosen.quarantines_nodes,
         "`vpc`": chosen.vpc,
         "`kms_key_arn`": chosen.kms_key_arn,
@@ -78,7 +93,7 @@ def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_other
     session = botocore.session.get_session()
     prefixes = {"cloudwatch": "cloudwatch"}  # it signs as `monitoring`
     actions = {
-        xform_name(operation): f"{prefixes.get(model.service_name, model.signing_name)}:{operation}"
+        (xform_name(operation), f"{prefixes.get(model.service_name, model.signing_name)}:{operation}")
         for model in map(session.get_service_model, sorted(bundle.SERVICES - {"sts"}))  # its one call is only signed
         for operation in model.operation_names
     }
@@ -88,8 +103,11 @@ def test_the_functions_are_granted_the_calls_that_the_adapters_make_and_no_other
     methods |= {call.args[0].value for call in calls if ast.unparse(call.func).endswith("get_paginator")}
     granted = {action for role, action, _, _ in statements(template(**ONE_POOL_REBOOTS)) if role in set(Actor)}
     by_lambda_itself = {"logs:CreateLogStream", "logs:PutLogEvents"}
+    namesakes = {"autoscaling:DescribeTags"}
     by_the_cli_alone = {"ec2:CreateTags", "ec2:DeleteTags", "s3:GetObject", "s3:ListObjectsV2"}
-    assert {actions[method] for method in methods & set(actions)} - by_the_cli_alone == granted - by_lambda_itself
+    assert {
+        action for method, action in actions if method in methods
+    } - by_the_cli_alone - namesakes == granted - by_lambda_itself
 
 
 def test_every_action_exists_and_is_scoped_as_far_as_aws_allows():

@@ -11,11 +11,20 @@ pytestmark = pytest.mark.xdist_group("released")
 
 HERE = Path(__file__).parent
 # A stored format grows only on purpose: each new field is listed here, and described in the docs.
-IN_RECEIPTS = {("body", "rule"), ("body", "instance", "zone_id")}
+IN_RECEIPTS = {
+    ("body", "rule"),
+    ("body", "instance", "zone_id"),
+    ("body", "instance", "vcpus"),
+    ("body", "identity", "vcpus"),
+}
 ADDED = {
     "format-receipt-quarantine": {*IN_RECEIPTS, ("body", "signs_of_life")},
     "format-receipt-delete-nodeclaim": {*IN_RECEIPTS, *(("body", "signs_of_life", k) for k in ("verdict", "evidence"))},
-    "format-round-event": {("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")},
+    "format-receipt-readmit": {("body", "identity", "vcpus")},
+    "format-round-event": {
+        ("detail", "churning_pools"),
+        *(("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")),
+    },
 }
 
 

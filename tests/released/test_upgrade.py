@@ -31,11 +31,13 @@ def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
         (moment_of(75), observations.TERMINATED, "gpu-1"),  # not at 60, in the pause; and with no second receipt
         (moment_of(90), observations.RECEIPT, "gpu-3"),  # its hold ran out at 80
         (moment_of(90), observations.CLAIM_DELETED, "gpu-3"),
+        (moment_of(90), observations.TAINTED, "gpu-1"),
         (moment_of(105), observations.TERMINATED, "gpu-3"),
+        (moment_of(120), observations.TAINTED, "gpu-3"),
     ]
     rounds = [mail for mail in world.mails if mail.kind != "notice"]
     assert [mail.minute for mail in rounds] == [60, 75, 90, 105, 120]
-    assert rounds[-1].subject == "[prod] All clear: 2 instances stopped, no action needed"
+    assert rounds[-1].subject == "[prod] All clear: 2 instances stopped, action needed"  # Karpenter is still down
     assert "incident 20261209-0259, mail 6" in rounds[-1].body
     ran_rounds = {run.event["execution"] for run in world.invocations if run.event.get("step") == "round"}
     assert (ran_rounds, world.executions[0].status) == ({world.executions[0].arn}, "SUCCEEDED")

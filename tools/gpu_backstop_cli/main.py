@@ -19,6 +19,7 @@ from gpu_backstop_cli.commands import (
     status,
     test_mail,
     triage,
+    uncap,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -70,6 +71,7 @@ _add(_WATCH, _reporting(pause.pause), "gpu-backstop pause --for 2h")
 _add(_WATCH, _reporting(pause.resume), "gpu-backstop resume")
 _add(_WATCH, _reporting(hold.hold), "gpu-backstop hold gpu-1 --for 4h")
 _add(_WATCH, _reporting(hold.release), "gpu-backstop release gpu-1")
+_add(_WATCH, _reporting(uncap.uncap), "gpu-backstop uncap gpu")
 _add(_AFTER, _reporting(receipts.receipts), "gpu-backstop receipts gpu-1 --json")
 _add(_AFTER, triage.triage, "gpu-backstop triage examples/triage/oom.yaml")
 _add(

@@ -11,12 +11,13 @@ from urllib.parse import unquote
 from gpu_backstop.adapters.bucket import PREFIX, Bucket, node_prefix
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.fleet.model import instance_id_of
+from gpu_backstop.core.pools.capping import CAP_ACTIONS
 from gpu_backstop.core.removal.receipts import RECEIPT_VERSION, workloads
 from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.wording import tallied
 from gpu_backstop_cli.exits import Unable
 
-_ACTIONS = "|".join((*RemovalAction, "notify", "quarantine", "readmit"))
+_ACTIONS = "|".join((*RemovalAction, *CAP_ACTIONS.values(), "notify", "quarantine", "readmit"))
 _KEY = re.compile(rf"{PREFIX}([^/]*)/(\d{{4}})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z-({_ACTIONS})-(.*)\.json")
 _CONSOLE_LINES = 5
 
@@ -69,6 +70,8 @@ def _facts(receipt: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     yield "Forced", "yes" if decision.get("forced") else None
     yield from (("Despite", objection) for objection in decision.get("objections", ()))
     yield "Incident", decision.get("incident")
+    if pool := receipt.get("pool"):
+        yield "Limit", f"{pool['limit']}: {pool['from'] or 'none'} to {pool['to'] or 'none'}"
     yield "Machine", ", ".join(filter(None, map(identity.get, ("instance_type", "zone", "pool", "ami"))))
     yield "Fault", ": ".join(filter(None, map(fault.get, ("finding", "evidence", "detail"))))
     yield "Failed", format_duration(timedelta(seconds=clock["failed_seconds"])) if clock else None

@@ -26,6 +26,7 @@ NODE_DELETED = "deleted the Node of"
 TERMINATED = "terminated"
 CORDONED = "cordoned"
 REBOOTED = "rebooted"
+TAINTED = "marked as out of service the Node of"
 RECEIPT = "stored a receipt for"
 REMOVALS = (CLAIM_DELETED, NODE_DELETED, TERMINATED)
 
@@ -71,6 +72,8 @@ def _read(call: Call) -> tuple[str, list[str]]:
             return CLAIM_DELETED if call.operation == "delete nodeclaims" else NODE_DELETED, [params["name"]]
         if call.operation == "patch nodes" and params["body"].get("spec", {}).get("unschedulable"):
             return CORDONED, [params["name"]]
+        if call.operation == "patch nodes" and "taints" in params["body"].get("spec", {}):
+            return TAINTED, [params["name"]]
     if call.operation == "TerminateInstances":
         return TERMINATED, params["InstanceIds"]
     if call.operation == "RebootInstances":
@@ -78,6 +81,25 @@ def _read(call: Call) -> tuple[str, list[str]]:
     if call.operation == "PutObject":
         return RECEIPT, re.findall(r"i-[0-9a-f]{17}", params["Key"])[:1] or params["Key"].split("/")
     return "", []
+
+
+def pool_changes(world: World) -> list[Json]:
+    """Each time that the backstop changed how much a pool may launch."""
+    pools = {group.name: pool for pool, group in world.launcher.groups.items()}
+    changes = []
+    for call in (call for call in world.calls.effective if call.caller in FUNCTIONS):
+        params, minute = call.params, minute_of(call.moment)
+        if call.operation == "patch nodepools" and not params["dry_run"]:
+            limits = params["body"].get("spec", {}).get("limits", {})
+            changes += [
+                {"minute": minute, "pool": params["name"], "limit": key, "value": limits[key]} for key in limits
+            ]
+        elif call.operation in ("SuspendProcesses", "ResumeProcesses"):
+            value = "suspended" if call.operation == "SuspendProcesses" else "resumed"
+            changes.append(
+                {"minute": minute, "pool": pools[params["AutoScalingGroupName"]], "limit": "Launch", "value": value}
+            )
+    return changes
 
 
 def fates(world: World) -> dict[str, NodeFate]:
@@ -125,6 +147,7 @@ def as_json(world: World) -> Json:
             for mail in world.mails
         ],
         "nodes": {name: asdict(fate) for name, fate in fates(world).items()},
+        "pool_changes": pool_changes(world),
         "executions": [
             {"minute": execution.minute, "started_by": execution.started_by, "status": execution.status}
             for execution in world.executions

@@ -53,8 +53,18 @@ KarpenterMode = Literal["legacy", "no-capacity", "repair-off", "down"]
 CheckStatus = Literal["impaired", "ok"]
 Percent = Annotated[float, Field(ge=0, le=100, strict=True)]
 InstanceChange = Literal[
-    "protected", "unprotected", "stopped", "started", "terminated", "survives-deletion", "standby", "in-service"
+    "protected",
+    "unprotected",
+    "stopped",
+    "started",
+    "terminated",
+    "survives-deletion",
+    "hangs",
+    "standby",
+    "in-service",
 ]
+Replacement = Literal["none", "healthy", "failing", "unjoined"]
+Limit = Annotated[Count, Field(ge=0)]  # a NodePool's CPUs, or a static one's nodes
 Marks = dict[str, str | None]  # null takes one away
 
 
@@ -70,12 +80,16 @@ class Pool(Part):
     reserved: bool = False
     spot: bool = False
     zone: Zone = f"{REGION}a"
-    replace: Literal["none", "healthy", "failing"] = "none"
+    replace: Replacement = "none"
+    static: bool = False
+    limit: Limit | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.reserved and self.spot:
             raise ValueError("a pool cannot be both reserved and spot")
+        if (self.static or self.limit is not None) and not self.has_claims:
+            raise ValueError(f"static and limit are a NodePool's, and a pool of kind {self.kind} has none")
         return self
 
     @property
@@ -109,6 +123,19 @@ class Launch(Part):
     joins: bool = True
 
 
+class PoolChange(Part):
+    name: str
+    replace: Replacement | None = None
+    limit: Limit | None = None  # null takes it away
+    launch: Literal["suspended", "resumed"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.replace or self.launch or "limit" in self.model_fields_set):
+            raise ValueError("give replace, limit or launch")
+        return self
+
+
 class StatusCheck(Part):
     system: CheckStatus | None = None
     instance: CheckStatus | None = None
@@ -133,6 +160,8 @@ class Event(Part):
 
     karpenter: KarpenterMode | None = None
     launch: Launch | None = None
+    pool: PoolChange | None = None
+    waiting_pods: Annotated[Count, Field(ge=0, le=MAX_NODES)] | None = None
     zonal_shift: ZonalShift | None = None
 
     node_object: Literal["deleted", "registered"] | None = None
@@ -286,12 +315,22 @@ def _contradictions(plot: Plot) -> Iterator[tuple[tuple[str | int, ...], str]]:
             yield ("pools", index, "name"), f"there is already a pool named {pool.name}"
     for name in sorted(plot.files.keys() & {"backstop.yaml", "kubeconfig"}):
         yield ("files", name), "the drill writes this file itself, for its own stack and cluster"
+    yield from _impossible_events(plot, pools)
+
+
+def _impossible_events(plot: Plot, pools: dict[str, Pool]) -> Iterator[tuple[tuple[str | int, ...], str]]:
     sizes = {name: pool.nodes for name, pool in pools.items()}
     for index, event in sorted(enumerate(plot.events), key=lambda entry: entry[1].at):
         if event.launch and event.launch.pool not in pools:
             yield ("events", index, "launch", "pool"), f"no pool is named {event.launch.pool}"
         elif event.launch:
             sizes[event.launch.pool] += event.launch.count
+        if event.pool and (problem := _pool_problem(event.pool, pools)):
+            yield ("events", index, "pool"), problem
+        elif event.pool and event.pool.replace:
+            pools[event.pool.name] = pools[event.pool.name].model_copy(
+                update={"replace": "healthy"}
+            )  # it may have more
         for name in event.nodes:
             if problem := _node_problem(name, event, pools, sizes):
                 yield ("events", index, "nodes"), problem
@@ -299,6 +338,16 @@ def _contradictions(plot: Plot) -> Iterator[tuple[tuple[str | int, ...], str]]:
             yield ("events", index, "run"), problem
     if sum(sizes.values()) > MAX_NODES:
         yield ("pools",), f"a drill takes at most {MAX_NODES} nodes"
+
+
+def _pool_problem(change: PoolChange, pools: dict[str, Pool]) -> str | None:
+    if (pool := pools.get(change.name)) is None:
+        return f"no pool is named {change.name}"
+    if "limit" in change.model_fields_set and not pool.has_claims:
+        return f"{pool.name} has no NodePool: it is of kind {pool.kind}"
+    if change.launch and pool.kind != "managed-group":
+        return f"{pool.name} has no Auto Scaling group: it is of kind {pool.kind}"
+    return None
 
 
 def _node_problem(name: str, event: Event, pools: dict[str, Pool], sizes: dict[str, int]) -> str | None:

@@ -24,6 +24,10 @@ def play(world: "World", event: Event) -> None:
     if launch := event.launch:
         for _ in range(launch.count):
             fleet.launch(fleet.pools[launch.pool], launch.ready_after, joins=launch.joins)
+    if event.pool:
+        world.launcher.change(event.pool)
+    if event.waiting_pods is not None:
+        fleet.set_waiting_pods(event.waiting_pods)
     if shift := event.zonal_shift:
         (world.zonal_shifts.start if shift.active else world.zonal_shifts.end)(shift.zone)
     if missing := [name for name in event.nodes if name not in fleet.machines]:
@@ -31,6 +35,7 @@ def play(world: "World", event: Event) -> None:
     for machine in (fleet.machines[name] for name in event.nodes):
         _change_conditions(world, machine, event)
         _change_marks(fleet, machine, event)
+        _change_evidence(fleet, machine, event)
         _change_instance(fleet, machine, event)
     _change_services(world, event)
     if event.stack:
@@ -93,7 +98,7 @@ def _change_marks(fleet: Fleet, machine: Machine, event: Event) -> None:
         fleet.run_pods(machine)
 
 
-def _change_instance(fleet: Fleet, machine: Machine, event: Event) -> None:
+def _change_evidence(fleet: Fleet, machine: Machine, event: Event) -> None:
     if event.console:
         machine.console += f"{event.console}\n"
     if "gpu_power" in event.effects:
@@ -101,6 +106,9 @@ def _change_instance(fleet: Fleet, machine: Machine, event: Event) -> None:
     if event.status_check:
         for check, status in event.status_check.model_dump(exclude_none=True).items():
             fleet.set_status_check(machine, check, status)
+
+
+def _change_instance(fleet: Fleet, machine: Machine, event: Event) -> None:
     if event.on_reboot:
         machine.recovers_on_reboot = True
     match event.instance:
@@ -110,6 +118,8 @@ def _change_instance(fleet: Fleet, machine: Machine, event: Event) -> None:
             machine.protected = event.instance == "protected"
         case "survives-deletion":
             machine.survives_deletion = True
+        case "hangs":
+            machine.hangs_in_shutdown = True
         case "stopped":
             fleet.stop(machine)
         case "started":

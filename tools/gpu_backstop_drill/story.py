@@ -13,7 +13,8 @@ from gpu_backstop.core.costs import list_prices
 from gpu_backstop_config.validation_errors import printable
 from gpu_backstop_drill.clock import minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import EVENT
-from gpu_backstop_drill.observations import deeds
+from gpu_backstop_drill.fleet.machine import Machine
+from gpu_backstop_drill.observations import deeds, pool_changes
 from gpu_backstop_drill.scenario import NODE_EFFECTS, Event
 from gpu_backstop_drill.world import World
 
@@ -27,6 +28,7 @@ _PHRASES = {
     "instance: protected": "termination protection on",
     "instance: unprotected": "termination protection off",
     "instance: survives-deletion": "Karpenter will fail to stop this instance",
+    "instance: hangs": "its shutdown will never end",
     "instance: standby": "put in Standby in its Auto Scaling group",
     "instance: in-service": "back in service in its Auto Scaling group",
     "cordon: True": "cordoned by someone else",
@@ -147,6 +149,9 @@ def _stack(world: World) -> Iterator[Entry]:
         if execution.stopped and execution.status != "SUCCEEDED":
             yield Entry(minute_of(execution.stopped), Voice.BACKSTOP, f"an execution ends as {execution.status}")
     yield from _grouped(Voice.BACKSTOP, ((deed.moment, f"{deed.what} {{}}", deed.node) for deed in deeds(world)))
+    for change in pool_changes(world):
+        setting = f"{change['limit']} to {'no limit' if change['value'] is None else change['value']}"
+        yield Entry(change["minute"], Voice.BACKSTOP, f"set pool {change['pool']}'s {setting}")
     yield from (Entry(mail.minute, Voice.MAIL, mail.subject, mail.body) for mail in world.mails)
 
 
@@ -159,11 +164,17 @@ def _cost(world: World) -> str:
     priced = [(machine, prices[machine.instance_type]) for machine in down if machine.instance_type in prices]
     minutes = sum(len(machine.minutes_down) for machine in down)
     spent = sum(len(machine.minutes_down) * price / 60 for machine, price in priced)
-    ended = sum(price for machine, price in priced if machine.state != "running" and not machine.pool.reserved)
     dollars = f", ${spent:,.0f} at on-demand prices" if priced else ""
     lines = [f"Cost (modelled): {_names(m.name for m in down)} ran {minutes} node-minutes while not Ready{dollars}."]
     if unpriced := {machine.instance_type for machine in down} - prices.keys():
         lines.append(f"The price of {_names(unpriced)} is unknown, and is left out.")
-    if ended:
-        lines.append(f"Left running, those that stopped would have billed ${ended * 24:,.0f} more each day.")
+    if still := [(machine, price) for machine, price in priced if _bills_while_down(world, machine)]:
+        daily = sum(price for _, price in still) * 24
+        lines.append(
+            f"At the end {_names(m.name for m, _ in still)} still ran while not Ready, at ${daily:,.0f} a day."
+        )
     return "\n".join(lines)
+
+
+def _bills_while_down(world: World, machine: Machine) -> bool:
+    return machine.state == "running" and not world.fleet.is_ready(machine)

@@ -36,6 +36,7 @@ from gpu_backstop_drill.cluster.server import serving
 from gpu_backstop_drill.commands import Command, Runner, run_command
 from gpu_backstop_drill.fleet.fleet import Fleet
 from gpu_backstop_drill.fleet.karpenter import Karpenter
+from gpu_backstop_drill.fleet.launcher import Launcher
 from gpu_backstop_drill.fleet.zonal_shifts import ZonalShifts
 from gpu_backstop_drill.loopback import listening
 from gpu_backstop_drill.scenario import Event, Scenario
@@ -78,10 +79,11 @@ class World:
         self.cluster.authenticator.entries[OPERATOR.access_key] = OPERATOR.secret_key, ADMIN
         self.cluster_endpoint = resources.enter_context(serving(self.cluster))
         self.fleet = Fleet(name, plot.pools, self.cluster.store, self.clock)
+        self.launcher = Launcher(name, self.fleet, self.clock)
         self.zonal_shifts = ZonalShifts(self.fleet, enabled=any(event.zonal_shift for event in plot.events))
         self.karpenter = Karpenter(self.fleet, self.zonal_shifts, plot.karpenter)
         eks = Eks(name, self.cluster_endpoint)
-        self.aws = Account(self.clock, self.calls, self.fleet, self.zonal_shifts, eks, self._report)
+        self.aws = Account(self.clock, self.calls, self.fleet, self.launcher, self.zonal_shifts, eks, self._report)
         self.folder = Path(resources.enter_context(TemporaryDirectory(prefix="gpu-backstop-drill-")))
         self._furnish_folder()
         resources.enter_context(environment({"KUBECONFIG": str(self.folder / "kubeconfig")}))
@@ -193,3 +195,4 @@ class World:
         self.fleet.tick()
         self.zonal_shifts.tick()
         self.karpenter.tick()
+        self.launcher.tick()

@@ -1,8 +1,14 @@
-"""Auto Scaling, which knows the instances that a group keeps out of service on purpose."""
+"""Auto Scaling groups: the instances that they keep out of service on purpose, and whether they may launch."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from gpu_backstop.adapters.aws import Aws, Timeouts, in_batches
+from gpu_backstop.core.fleet.pools import CAP_MARK, ZERO, Limit, Pool, Quantity
+from gpu_backstop.core.times import parse_time
+
+if TYPE_CHECKING:
+    from mypy_boto3_autoscaling.type_defs import TagTypeDef
 
 _MOST_IDS = 50
 
@@ -18,3 +24,28 @@ class Groups:
             answer = self._aws.client("autoscaling", Timeouts.BRIEF).describe_auto_scaling_instances(InstanceIds=batch)
             states |= {one["InstanceId"]: one["LifecycleState"] for one in answer["AutoScalingInstances"]}
         return states
+
+    def group(self, name: str) -> Pool | None:
+        client = self._aws.client("autoscaling", Timeouts.BRIEF)
+        for group in client.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]:
+            tags = {tag["Key"]: tag.get("Value", "") for tag in group.get("Tags", ())}
+            reasons = {
+                one["ProcessName"]: one.get("SuspensionReason", "") for one in group.get("SuspendedProcesses", ())
+            }
+            reason = reasons.get(Limit.LAUNCH)  # "User suspended at 2026-12-09T03:47:00Z": the only record of the time
+            value, at = (None, None) if reason is None else (ZERO, parse_time(reason.rpartition(" ")[2]))
+            return Pool(name, Limit.LAUNCH, value, tags.get(CAP_MARK), suspended_at=at, tags=tags)
+        return None
+
+    def set_limit(self, group: Pool, value: Quantity | None, mark: str | None) -> None:
+        """In such an order that a suspension of ours is never without its tag."""
+        client = self._aws.client("autoscaling")
+        tag: TagTypeDef = {"ResourceType": "auto-scaling-group", "ResourceId": group.name, "Key": CAP_MARK}
+        if mark is not None and mark != group.mark:
+            client.create_or_update_tags(Tags=[{**tag, "Value": mark, "PropagateAtLaunch": False}])
+        if value is not None and group.value is None:
+            client.suspend_processes(AutoScalingGroupName=group.name, ScalingProcesses=[Limit.LAUNCH.value])
+        elif value is None and group.value is not None:
+            client.resume_processes(AutoScalingGroupName=group.name, ScalingProcesses=[Limit.LAUNCH.value])
+        if mark is None and group.mark is not None:
+            client.delete_tags(Tags=[tag])

@@ -1,7 +1,6 @@
 """What the backstop asks of the cluster. Every write names the uid and resourceVersion that were read."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
-from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -9,8 +8,19 @@ import msgspec
 
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
 from gpu_backstop.adapters.manifests import MALFORMED, Json, parse_claim, parse_node
+from gpu_backstop.adapters.pool_manifests import metadata_if_waiting_for_gpus, parse_node_pool
 from gpu_backstop.core.alerts.outages import ReadFailureCause
-from gpu_backstop.core.fleet.model import CORDONED_FOR, TERMINATION_TIMESTAMP, Node, NodeClaim, Purpose
+from gpu_backstop.core.fleet.model import (
+    CORDONED_FOR,
+    OUT_OF_SERVICE_TAINT,
+    TERMINATION_TIMESTAMP,
+    Event,
+    Node,
+    NodeClaim,
+    Purpose,
+    RepairEvents,
+)
+from gpu_backstop.core.fleet.pools import CAP_MARK, Pool, Quantity
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.times import parse_time
 
@@ -20,6 +30,7 @@ _KARPENTER = "/apis/karpenter.sh/v1"
 _PATHS = {
     Resource.NODES: "/api/v1/nodes",
     Resource.NODECLAIMS: f"{_KARPENTER}/nodeclaims",
+    Resource.NODEPOOLS: f"{_KARPENTER}/nodepools",
     Resource.PODS: "/api/v1/pods",
     Resource.EVENTS: "/api/v1/namespaces/default/events",
 }
@@ -70,6 +81,10 @@ class Cluster:
         raw = self._get(Resource.NODECLAIMS, name)
         return _claim(raw) if raw else None
 
+    def node_pool(self, name: str) -> Pool | None:
+        raw = self._get(Resource.NODEPOOLS, name)
+        return _parsed(parse_node_pool, raw, "NodePool") if raw else None
+
     def manifest(self, resource: Resource, name: str) -> dict[str, Any]:
         manifest: dict[str, Any] = msgspec.json.decode(self._kube.request("GET", _path(resource, name)))
         return manifest
@@ -80,17 +95,28 @@ class Cluster:
         items = self._kube.items(_PATHS[Resource.PODS], accept=_METADATA_ONLY, fieldSelector=selector)
         return [msgspec.json.decode(item)["metadata"] for item in items]
 
+    def pods_waiting_for_gpus(self) -> list[dict[str, Any]]:
+        """Each one's metadata. These are the only pods whose specs are read."""
+        items = self._kube.items(_PATHS[Resource.PODS], fieldSelector="spec.nodeName=,status.phase=Pending")
+        waiting = (_parsed(metadata_if_waiting_for_gpus, item, "Pod") for item in items)
+        return [msgspec.json.decode(metadata) for metadata in waiting if metadata is not None]
+
     def events_about(self, node: str) -> list[dict[str, Any]]:
         return self._events(f"involvedObject.kind=Node,involvedObject.name={_escape(node)}")
 
-    def repair_blocked_at(self) -> dict[str, datetime]:
-        """When Karpenter last said of each node that it may not repair it."""
-        found = []
-        for event in self._events("reason=NodeRepairBlocked"):
-            subject = event.get("involvedObject") or {}
-            if subject.get("kind") == "Node" and (at := parse_time(event_time(event))):
-                found.append((at, subject.get("name", "")))
-        return {name: at for at, name in sorted(found)}
+    def repair_events(self) -> RepairEvents:
+        return RepairEvents(self._latest_events("NodeRepairBlocked"), self._latest_events("DisruptionBlocked"))
+
+    def set_limit(self, pool: Pool, value: Quantity | None, mark: str | None) -> None:
+        """One write, so a limit of ours is never without its annotation."""
+        spec = {} if value == pool.value else {"spec": {"limits": {pool.limit.value: value and value.written}}}
+        self._patch(Resource.NODEPOOLS, pool, {CAP_MARK: mark}, **spec)
+
+    def mark_out_of_service(self, node: Node) -> Node:
+        """A merge patch replaces a list, so the other taints are sent again."""
+        taints = self.manifest(Resource.NODES, node.name).get("spec", {}).get("taints") or []
+        taint = {"key": OUT_OF_SERVICE_TAINT, "value": "nodeshutdown", "effect": "NoExecute"}
+        return parse_node(self._patch(Resource.NODES, node, {}, spec={"taints": [*taints, taint]}))
 
     def set_termination_time(self, claim: NodeClaim, timestamp: str | None) -> NodeClaim:
         return _claim(self._patch(Resource.NODECLAIMS, claim, {TERMINATION_TIMESTAMP: timestamp}))
@@ -146,6 +172,17 @@ class Cluster:
     def _events(self, selector: str) -> list[dict[str, Any]]:
         return [msgspec.json.decode(item) for item in self._kube.items(_PATHS[Resource.EVENTS], fieldSelector=selector)]
 
+    def _latest_events(self, reason: str) -> dict[tuple[str, str], Event]:
+        """By the kind and name of what each is about."""
+        found = []
+        for event in self._events(f"reason={reason}"):
+            subject = event.get("involvedObject") or {}
+            if at := parse_time(event_time(event)):
+                found.append(
+                    ((subject.get("kind", ""), subject.get("name", "")), Event(at, event.get("message") or ""))
+                )
+        return dict(sorted(found, key=lambda pair: pair[1].at))
+
     def _get(self, resource: Resource, name: str) -> bytes | None:
         try:
             return self._kube.request("GET", _path(resource, name))
@@ -153,7 +190,7 @@ class Cluster:
             return None
 
     def _patch(
-        self, resource: Resource, read: Node | NodeClaim, annotations: Mapping[str, str | None], **rest: object
+        self, resource: Resource, read: Node | NodeClaim | Pool, annotations: Mapping[str, str | None], **rest: object
     ) -> bytes:
         body = {"metadata": {**_as_read(read), "annotations": dict(annotations)}, **rest}
         return self._kube.request("PATCH", _path(resource, read.name), body=body)
@@ -171,13 +208,17 @@ def event_time(event: Mapping[str, Any]) -> str:
 
 
 def _claim(raw: Json) -> NodeClaim:
+    return _parsed(parse_claim, raw, "NodeClaim")
+
+
+def _parsed(parse: Callable[[Json], _Result], raw: Json, kind: str) -> _Result:
     try:
-        return parse_claim(raw)
-    except MALFORMED as error:
-        raise ClusterError(ReadFailureCause.API_ERROR, f"a NodeClaim cannot be read: {error}") from error
+        return parse(raw)
+    except (*MALFORMED, ValueError) as error:
+        raise ClusterError(ReadFailureCause.API_ERROR, f"a {kind} cannot be read: {error}") from error
 
 
-def _as_read(read: Node | NodeClaim) -> dict[str, str]:
+def _as_read(read: Node | NodeClaim | Pool) -> dict[str, str]:
     return {"uid": read.uid, "resourceVersion": read.version}
 
 

@@ -248,6 +248,7 @@ def _instances(page: "DescribeInstancesResultTypeDef") -> Iterator[Instance]:
         state = _STATES.get(described["State"]["Name"], InstanceState.RUNNING)
         transition = _TRANSITION_TIME.search(described.get("StateTransitionReason") or "")
         lifecycle = described.get("InstanceLifecycle")
+        cpus = described.get("CpuOptions", {})
         yield Instance(
             id=described["InstanceId"],
             state=state,
@@ -263,4 +264,5 @@ def _instances(page: "DescribeInstancesResultTypeDef") -> Iterator[Instance]:
             spot=lifecycle == "spot",
             managed=bool(described.get("Operator", {}).get("Managed")),
             zone_id=described.get("Placement", {}).get("AvailabilityZoneId", ""),
+            vcpus=cpus.get("CoreCount", 0) * cpus.get("ThreadsPerCore", 1),
         )

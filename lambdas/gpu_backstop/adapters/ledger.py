@@ -13,6 +13,7 @@ from gpu_backstop.adapters.table import Item, Key, Table
 from gpu_backstop.core.costs.pricing import Quote
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
+from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import BETWEEN_REBOOTS
@@ -26,6 +27,7 @@ _PROBE, _INCIDENT, _BREAKER = ("control", "probe"), ("control", "incident"), ("c
 _PAUSE, _RESET = ("control", "pause"), ("control", "reset")
 _SWAP_ATTEMPTS = 50
 _QUOTES_KEPT = timedelta(days=7)
+_ENDED_CAPS_KEPT = timedelta(days=30)
 
 
 class LedgerError(Exception):
@@ -65,6 +67,7 @@ class Ledger:
             earlier_removals={key: found for key, found in removals.items() if found.incident != incident.id},
             reboots=all_of("reboot", Reboot),
             notified=all_of("notified", Notified),
+            caps=all_of("cap", Cap),
             quarantines=all_of("quarantine", Quarantine),
             breaker=_decode(control.get("breaker"), Breaker).after(reset),
             reset=reset,
@@ -148,6 +151,21 @@ class Ledger:
 
     def drop_quarantine(self, key: str) -> None:
         self._table.delete(("quarantine", key))
+
+    def cap(self, pool: str) -> Cap | None:
+        item = self._table.get(("cap", pool))
+        return _decode(item, Cap) if item else None
+
+    def change_cap(self, pool: str, before: Cap | None, after: Cap | None) -> None:
+        """Raises LedgerError unless `before` is what is stored: a round and `uncap` may meet."""
+        stored = self._table.get(key := ("cap", pool))
+        if (_decode(stored, Cap) if stored else None) == before:
+            if after is None:
+                return self._table.delete(key)
+            expiry = {} if after.is_active else {"expires": int((after.at + _ENDED_CAPS_KEPT).timestamp())}
+            if self._table.swap(_encode(key, after, revision=uuid4().hex, **expiry), _revision(stored)):
+                return None
+        raise LedgerError(f"the cap of pool {pool} was changed by someone else just now")
 
     def save_quote(self, key: str, quote: Quote) -> None:
         self._table.put(_encode(("price", key), quote, expires=int((quote.asked_at + _QUOTES_KEPT).timestamp())))

@@ -29,16 +29,16 @@ _MAX_FLAWS = 3
 _SUFFIXES = {"k": 1_000, "M": 1_000_000}
 
 
-class _Wire(msgspec.Struct, rename="camel", gc=False):
+class Wire(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class _Owner(_Wire):
+class _Owner(Wire):
     kind: str = ""
     name: str = ""
 
 
-class _Metadata(_Wire):
+class Metadata(Wire):
     name: str
     uid: str = ""
     resource_version: str = ""
@@ -49,7 +49,7 @@ class _Metadata(_Wire):
     owner_references: list[_Owner] | None = None
 
 
-class _Condition(_Wire):
+class _Condition(Wire):
     type: str
     status: str = "Unknown"
     reason: str | None = None
@@ -58,32 +58,32 @@ class _Condition(_Wire):
     last_heartbeat_time: Any = None
 
 
-class _Taint(_Wire):
+class _Taint(Wire):
     key: str = ""
 
 
-class _Spec(_Wire):
+class _Spec(Wire):
     provider_id: str | None = msgspec.field(default=None, name="providerID")
     unschedulable: bool | None = None
     taints: list[_Taint] | None = None
 
 
-class _Status(_Wire):
+class Status(Wire):
     conditions: list[_Condition] | None = None
     capacity: dict[str, str | int] | None = None
     allocatable: dict[str, str | int] | None = None
     provider_id: str | None = msgspec.field(default=None, name="providerID")  # a NodeClaim's
 
 
-class _Object(_Wire):
-    metadata: _Metadata
+class _Object(Wire):
+    metadata: Metadata
     spec: _Spec | None = None
-    status: _Status | None = None
+    status: Status | None = None
 
 
 _decode = msgspec.json.Decoder(_Object).decode
 _parse_repeated_time = lru_cache(maxsize=8)(parse_time)  # a Node's conditions share a few times between them
-_NO_SPEC, _NO_STATUS = _Spec(), _Status()
+_NO_SPEC, _NO_STATUS = _Spec(), Status()
 MALFORMED = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
@@ -107,7 +107,7 @@ def parse_node(raw: Json) -> Node:
         claim_name=next((owner.name for owner in metadata.owner_references or () if owner.kind == "NodeClaim"), None),
         labels=metadata.labels or {},
         annotations=metadata.annotations or {},
-        conditions=_conditions(status, flaws),
+        conditions=conditions_of(status, flaws),
         accelerators=_accelerators(status.capacity or {}, status.allocatable or {}),
         heartbeat=_heartbeat(status),
         cordoned=bool(spec.unschedulable),
@@ -131,7 +131,7 @@ def parse_claim(raw: Json) -> NodeClaim:
         instance_id=instance_id_of(status.provider_id or ""),
         labels=metadata.labels or {},
         annotations=annotations,
-        conditions=_conditions(status, []),
+        conditions=conditions_of(status, []),
         deleting_since=_time(metadata.deletion_timestamp, "deletionTimestamp", []),
         terminate_at=parse_time(annotations.get(TERMINATION_TIMESTAMP, "")),
     )
@@ -166,7 +166,7 @@ def _time(value: object, what: str, flaws: list[str]) -> datetime | None:
     return time
 
 
-def _conditions(status: _Status, flaws: list[str]) -> dict[str, Condition]:
+def conditions_of(status: Status, flaws: list[str]) -> dict[str, Condition]:
     return {
         condition.type: Condition(
             condition.status,
@@ -178,7 +178,7 @@ def _conditions(status: _Status, flaws: list[str]) -> dict[str, Condition]:
     }
 
 
-def _heartbeat(status: _Status) -> datetime | None:
+def _heartbeat(status: Status) -> datetime | None:
     for condition in status.conditions or ():
         if condition.status == "False" and condition.type == "Ready":
             return _time(condition.last_heartbeat_time, "lastHeartbeatTime", [])

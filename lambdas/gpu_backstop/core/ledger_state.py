@@ -12,9 +12,13 @@ from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.health.snapshot import Snapshot, observe_all
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.pools.caps import Cap
+from gpu_backstop.core.pools.churn import Churn, find_churn
+from gpu_backstop.core.pools.history import PoolHistory, remember
 from gpu_backstop.core.removal.brakes import Brakes, Breaker, Pause, Reset
+from gpu_backstop.core.removal.eligibility import is_removable
 from gpu_backstop.core.removal.forecast import Forecast, forecast
-from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.incidents import Incident, first_due
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
 
@@ -38,6 +42,7 @@ class ProbeState:
     nodeclaims: Outage = field(default_factory=Outage)
     seeing_since: datetime | None = None  # the first scan after the latest long gap
     took_over_at: datetime | None = None  # executions that are older than this have lost the incident
+    pools: PoolHistory = field(default_factory=PoolHistory)
 
     @property
     def outages(self) -> dict[System, Outage]:
@@ -58,6 +63,7 @@ class LedgerState:
     earlier_removals: Mapping[str, Removal] = field(default_factory=dict)  # of closed incidents
     reboots: Mapping[str, Reboot] = field(default_factory=dict)
     notified: Mapping[str, Notified] = field(default_factory=dict)
+    caps: Mapping[str, Cap] = field(default_factory=dict)  # by pool; the latest of each, even if it has ended
 
     @property
     def brakes(self) -> Brakes:
@@ -83,8 +89,19 @@ class LedgerState:
         records = mark_silent(records, snapshot, blackouts)
         was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
         is_back = times.had_gap_over(BLIND_FOR) or (times.had_gap and was_reconnecting)
+        failing = {record.identity.pool for record in records.values() if is_removable(record, policy, now)}
+        pools = remember(
+            before.pools,
+            snapshot,
+            self.records,
+            records,
+            failing=None if self.incident.opened_at else failing,
+            capped=[pool for pool, cap in self.caps.items() if cap.is_active],
+            now=now,
+        )
         probe = replace(
             before,
+            pools=pools,
             last_seen=now,
             in_scope=snapshot.counts.in_scope,
             blackouts=blackouts,
@@ -100,9 +117,19 @@ class LedgerState:
     def plan(self, policy: Policy, now: datetime) -> Plan:
         seeing_since = self.seeing_since(now)
         not_before = seeing_since + RECONNECT_GRACE if seeing_since else None
-        return Plan(
+        plan = Plan(
             policy, self.incident, self.records, self.removals, self.reboots, self.probe.blackouts, not_before, now
         )
+        if churns := self.churns(plan):
+            return replace(plan, kept_open=True, opens_now=any(churn.needs_an_incident(policy) for churn in churns))
+        return plan
+
+    def churns(self, plan: Plan) -> list[Churn]:
+        return find_churn(plan, self.probe.pools, self.caps)
+
+    def first_round_at(self, policy: Policy, now: datetime) -> datetime | None:
+        """None if the last probe saw no reason for an incident."""
+        return now if self.plan(policy, now).opens_now else first_due(self.failed, self.probe.last_seen, policy, now)
 
     def forecast(self, policy: Policy, now: datetime) -> dict[str, Forecast]:
         return forecast(self.plan(policy, now), self.brakes)

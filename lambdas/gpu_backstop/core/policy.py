@@ -91,6 +91,7 @@ Selector = Annotated[str, AfterValidator(_check_selector)]
 Findings = Annotated[tuple[Finding, ...], AfterValidator(_refuse_suspects)]
 Percent = Annotated[float, Field(gt=0, le=100), BeforeValidator(_refuse_boolean)]
 InBlackout = Literal["remove", "notify"]
+OnChurn = Literal["notify", "cap"]
 
 _LONGEST = timedelta(days=30)
 
@@ -141,6 +142,7 @@ class Rule(Section):
     match: Selector = Field(description="A label selector. The first rule that matches a node applies.")
     action: Action | None = None
     blackout: InBlackout | None = None
+    churn: OnChurn | None = None
     remove: Annotated[Findings | None, OneOrMany] = None
     alert_after: Deadline | None = None
     settle: Grace | None = None
@@ -165,6 +167,7 @@ class Policy(Section):
     )
     action: Action = Field(default=Action.REMOVE, description="Remove a due node, reboot it first, or only mail.")
     blackout: InBlackout = Field(default="remove", description="Remove the nodes of a blackout, or only mail.")
+    churn: OnChurn = Field(default="notify", description="Only mail of a relaunch loop, or also cap its pool.")
     dry_run: bool = Field(default=False, description="Mail what would happen, and hold no right to do it.")
     quarantine: bool = Field(default=False, description="Cordon a `degraded` node at once, until it is readmitted.")
     alert_after: Deadline = Field(default=timedelta(minutes=45), description="Failed time before mail and removal.")
@@ -248,9 +251,18 @@ class Policy(Section):
         return any(rule.action is Action.REBOOT and Finding.DOWN in rule.remove for rule in self._acting)
 
     @property
+    def caps_its_pool(self) -> bool:
+        """Of one rule, and in a dry run too."""
+        return self.churn == "cap" and self.action is not Action.NOTIFY
+
+    @property
+    def caps_pools(self) -> bool:
+        return any(rule.caps_its_pool for rule in self._acting)
+
+    @property
     def keeps_receipts(self) -> bool:
         """The round stores them, if only of nodes that it mails about."""
-        return not self.dry_run and any(rule.remove for rule in self.by_rule.values())
+        return self.caps_pools or (not self.dry_run and any(rule.remove for rule in self.by_rule.values()))
 
     @property
     def _acting(self) -> "list[Policy]":

@@ -22,12 +22,13 @@ class Actor(StrEnum):
 class Resource(StrEnum):
     NODES = "nodes"
     NODECLAIMS = "nodeclaims"
+    NODEPOOLS = "nodepools"
     PODS = "pods"
     EVENTS = "events"
 
     @property
     def api_group(self) -> str:
-        return "karpenter.sh" if self is Resource.NODECLAIMS else ""
+        return "karpenter.sh" if self in (Resource.NODECLAIMS, Resource.NODEPOOLS) else ""
 
     @property
     def namespace(self) -> str | None:
@@ -39,12 +40,15 @@ class Resource(StrEnum):
 class Right:
     verb: str
     resource: Resource
+    only_for: str = ""  # the one feature that is off without it, if all else goes on working
 
 
 def rights(actor: Actor, policy: Policy) -> tuple[Right, ...]:
     """Exactly the rights that `actor` uses under `policy`."""
     is_round = actor is Actor.ROUND
     acts, removes = is_round or policy.quarantines_nodes, is_round and policy.removes_nodes
+    caps = is_round and policy.caps_pools
+    cordons = policy.drains_nodes if is_round else policy.quarantines_nodes
     needed = {
         Right("list", Resource.NODES): True,
         Right("list", Resource.NODECLAIMS): True,
@@ -55,6 +59,8 @@ def rights(actor: Actor, policy: Policy) -> tuple[Right, ...]:
         Right("patch", Resource.NODECLAIMS): removes,
         Right("delete", Resource.NODECLAIMS): removes,
         Right("delete", Resource.NODES): removes,
-        Right("patch", Resource.NODES): policy.drains_nodes if is_round else policy.quarantines_nodes,
+        Right("patch", Resource.NODES, "" if cordons else "the out-of-service taint"): cordons or removes,
+        Right("get", Resource.NODEPOOLS, "" if caps else "a churning NodePool's limits in mails"): True,
+        Right("patch", Resource.NODEPOOLS): caps,
     }
     return tuple(right for right, is_needed in needed.items() if is_needed)

@@ -51,5 +51,9 @@ def round_event(
         "usd_per_hour": round(bill.usd_per_hour, 2),
         "idle_usd_per_hour": round(bill.idle_usd_per_hour, 2),
         "unpriced_nodes": len(bill.unpriced),
+        "churning_pools": [
+            {"pool": churn.pool, "cap": churn.cap.state if churn.cap and churn.is_capped else None}
+            for churn in state.churns(state.plan(prices.policy, now))
+        ],
         "nodes": [entry(record) for record in failed[:_MOST_NODES]],
     }

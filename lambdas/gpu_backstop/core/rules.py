@@ -40,6 +40,7 @@ def rule_settings(policy: Policy, candidates: Candidates) -> Policy:
     cautious = {
         "action": max((rule.action for rule in rules), key=list(Action).index),
         "blackout": "notify" if any(rule.blackout == "notify" for rule in rules) else "remove",
+        "churn": "cap" if all(rule.churn == "cap" for rule in rules) else "notify",
         "remove": tuple(finding for finding in rules[0].remove if all(finding in rule.remove for rule in rules)),
         "warn_after": min((rule.warn_after for rule in rules if rule.warn_after), default=None),
         "working_above": min(rule.working_above for rule in rules),

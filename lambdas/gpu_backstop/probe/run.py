@@ -13,9 +13,12 @@ from gpu_backstop.core.costs.pricing import Quote, quote_key, stale_quotes
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.notice import notice_mail
+from gpu_backstop.core.mail.pools import MOST_POOLS
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.pools import report_on
 from gpu_backstop.probe import watchdog
 from gpu_backstop.probe.quarantine import enforce_quarantine
 from gpu_backstop.resource_names import PROBE_TIMEOUT, Metric
@@ -43,21 +46,23 @@ class Probe:
             return
         # A probe that cannot store what it has sent would send it again each minute.
         self._state, self._can_mail = lease.probe, lease.abandoned < _MOST_ABANDONED
-        overdue = False
+        is_due = False
         try:
             state = ledger.read()
             if scan := self._scan(state):
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
-                overdue = self._measure(scan) >= self._backstop.policy.alert_after
+                is_due = self._measure(scan) >= self._backstop.policy.alert_after
+                plan = scan.state.plan(self._backstop.policy, scan.at)
+                is_due |= plan.opens_now
                 breaker = enforce_quarantine(self._backstop, scan)
                 self._emit(Metric.BREAKER_TRIPPED, breaker.tripped_at is not None)
-                self._give_notice(scan, replace(scan.state, breaker=breaker))
+                self._give_notice(scan, plan, replace(scan.state, breaker=breaker))
             if incidents.sleeps_too_long(state.incident, self._backstop.policy, now := self._backstop.now()):
                 self._state = replace(self._state, took_over_at=now)
                 self._executions.start(now)
         finally:
             ledger.release_lease(lease, self._state)
-        self._keep_execution_running(state.incident, overdue)
+        self._keep_execution_running(state.incident, is_due)
         if scan:
             self._refresh_prices(scan)
         if self._can_mail:  # send no heartbeat if we cannot mail, so that the probe-dead alarm mails instead
@@ -70,17 +75,18 @@ class Probe:
             scan = scan_cluster(backstop, state, find_unjoined=True)
         except ClusterError as error:
             logger.warning("cannot read the cluster", why=str(error))
-            self._state = watchdog.after_failed_scan(backstop, state.probe, error.blindness, self._send)
+            self._state = watchdog.after_failed_scan(backstop, state, error.blindness, self._send)
             return None
         backstop.ledger.save_records(state.records, scan.state.records)
         self._state = watchdog.after_scan(backstop, scan, self._send)
         return scan
 
-    def _give_notice(self, scan: Scan, state: LedgerState) -> None:
+    def _give_notice(self, scan: Scan, plan: Plan, state: LedgerState) -> None:
         backstop = self._backstop
-        digest, told = notices.review(state.plan(backstop.policy, scan.at), state.brakes, state.probe.told)
+        digest, told = notices.review(plan, state.churns(plan), state.brakes, state.probe.told)
         context, records = mail_context(backstop, scan.snapshot, state), state.records
-        if digest and self._send(notice_mail(context, digest)):
+        pools = [report_on(backstop, scan, churn) for churn in digest.churns[:MOST_POOLS]] if digest else []
+        if digest and self._send(notice_mail(context, digest, pools)):
             records, told = notices.after_sending(digest, records, told, context.now)
         self._state = replace(self._state, told=told)  # before a write that may fail, or the notice would be repeated
         backstop.ledger.save_records(state.records, records)
@@ -103,7 +109,7 @@ class Probe:
         self._emit(Metric.FAILED_USD_PER_HOUR, bill.usd_per_hour + bill.idle_usd_per_hour)
         return longest
 
-    def _keep_execution_running(self, incident: Incident, overdue: bool) -> None:
+    def _keep_execution_running(self, incident: Incident, is_due: bool) -> None:
         """An alarm fires only on a change, so it cannot replace an execution that was lost."""
         now = self._backstop.now()
         if holder := incident.holder:
@@ -111,7 +117,7 @@ class Probe:
                 return
             ledger = self._backstop.ledger
             incident = ledger.change_incident(lambda i: incidents.release(i) if i.holder == holder else i)
-        is_needed = incidents.needs_execution(incident, overdue=overdue)
+        is_needed = incidents.needs_execution(incident, is_due=is_due)
         if is_needed and not self._executions.any_running(self._state.took_over_at):
             logger.info("starting an execution", incident=incident.id)
             self._executions.start(now)

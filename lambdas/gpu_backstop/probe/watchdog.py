@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System, track
-from gpu_backstop.core.ledger_state import ProbeState
+from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.watchdog import blind_mail, sight_mail
 from gpu_backstop.scan import Scan
@@ -13,8 +13,8 @@ from gpu_backstop.scan import Scan
 Send = Callable[[Mail], bool]
 
 
-def after_failed_scan(backstop: Backstop, probe: ProbeState, failure: ReadFailure, send: Send) -> ProbeState:
-    return replace(probe, cluster=_track(backstop, probe, System.CLUSTER, failure, send))
+def after_failed_scan(backstop: Backstop, state: LedgerState, failure: ReadFailure, send: Send) -> ProbeState:
+    return replace(state.probe, cluster=_track(backstop, state, System.CLUSTER, failure, send))
 
 
 def after_scan(backstop: Backstop, scan: Scan, send: Send) -> ProbeState:
@@ -22,19 +22,19 @@ def after_scan(backstop: Backstop, scan: Scan, send: Send) -> ProbeState:
     ec2_failure = ReadFailure(ReadFailureCause.EC2, ec2_error) if ec2_error else None
     return replace(
         probe,
-        cluster=_track(backstop, probe, System.CLUSTER, None, send),
-        nodeclaims=_track(backstop, probe, System.NODECLAIMS, scan.claims_failure, send),
-        ec2=_track(backstop, probe, System.EC2, ec2_failure, send),
+        cluster=_track(backstop, scan.state, System.CLUSTER, None, send),
+        nodeclaims=_track(backstop, scan.state, System.NODECLAIMS, scan.claims_failure, send),
+        ec2=_track(backstop, scan.state, System.EC2, ec2_failure, send),
     )
 
 
-def _track(backstop: Backstop, probe: ProbeState, system: System, failure: ReadFailure | None, send: Send) -> Outage:
-    site, policy, now, before = backstop.site, backstop.policy, backstop.now(), probe.outages[system]
+def _track(backstop: Backstop, state: LedgerState, system: System, failure: ReadFailure | None, send: Send) -> Outage:
+    site, policy, now, before = backstop.site, backstop.policy, backstop.now(), state.probe.outages[system]
     after, mail_due = track(before, failure, policy, now)
     if not mail_due:
         return after
     if failure:
         mail = blind_mail(site, system, after, failure, policy, now)
     else:
-        mail = sight_mail(site, system, probe, policy, now)
+        mail = sight_mail(site, system, state, policy, now)
     return after if send(mail) else before

@@ -47,7 +47,7 @@ class IncidentLock:
 
     def claim(self) -> StateMachineReply:
         state, policy, now = self._backstop.ledger.read(), self._backstop.policy, self._backstop.now()
-        due = incidents.first_due(state.records.values(), state.probe.last_seen, policy, now)
+        due = state.first_round_at(policy, now)
 
         def claim(incident: Incident) -> Incident:
             claimed = incidents.claim(incident, self._execution, due, policy, now)

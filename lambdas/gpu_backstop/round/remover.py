@@ -30,7 +30,7 @@ from gpu_backstop.core.removal.progress import (
 from gpu_backstop.core.removal.receipts import why_due
 from gpu_backstop.core.removal.steps import Act, Acted, BlockedBy, RemovalAction, Step, Wait, WouldAct
 from gpu_backstop.receipt_writer import ReceiptDecision, ReceiptWriter
-from gpu_backstop.round.actions import delete_leftover, perform, unstamp
+from gpu_backstop.round.actions import clear_leftover, perform, unstamp
 from gpu_backstop.scan import Scan, reread
 
 _WORKERS = 16
@@ -48,6 +48,7 @@ class Remover:
         self._summaries: dict[str, ReceiptSummary] = {}
         self.removals = dict(plan.removals)
         self.reboots = dict(plan.reboots)
+        self.freed: dict[str, bool] = {}  # leftover Nodes, and whether they have the out-of-service taint
         self._plan = replace(plan, removals=self.removals, reboots=self.reboots)  # which so follows what we do
 
     def remove(self, due: Sequence[MachineRecord], until: datetime) -> dict[str, Outcome]:
@@ -68,7 +69,7 @@ class Remover:
                 if machine.claim and not removal.done:  # a crash came between the timestamp and the deletion
                     unstamp(self._backstop, machine.claim, removal.drain_until)
                 if is_leftover(machine) and now < until and not self._brakes.read().is_paused(now):
-                    delete_leftover(self._backstop, machine)
+                    self.freed[machine.key] = clear_leftover(self._backstop, machine)
             except Exception:
                 logger.exception("not cleared up", machine=machine.key)
 

@@ -1,27 +1,31 @@
-"""One round: read afresh, remove what is due, and write exactly one mail."""
+"""One round: read afresh, remove what is due, and write one mail."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
 from gpu_backstop.core.alerts.outages import ReadFailure
-from gpu_backstop.core.fleet.model import Purpose
+from gpu_backstop.core.fleet.model import Purpose, RepairEvents
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.closing import closing_mail
-from gpu_backstop.core.mail.incident import Report, round_mail
+from gpu_backstop.core.mail.incident import round_mail
 from gpu_backstop.core.mail.message import Mail
+from gpu_backstop.core.mail.report import Report, has_news, next_mail_if_quiet, stranded_caps
 from gpu_backstop.core.mail.watchdog import blind_round_mail
+from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.incidents import Incident, Phase
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Outcome, newly_ended, resumed
+from gpu_backstop.core.removal.receipts import pod_entry, workload_of
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.outside_evidence import with_signs_of_life
 from gpu_backstop.receipt_writer import ReceiptWriter
+from gpu_backstop.round.capper import Capper
 from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.remover import Remover
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
@@ -29,6 +33,7 @@ from gpu_backstop.scan import Scan, mail_context, scan_cluster
 # How long one invocation goes on starting removals. The first is short because the mail waits for it.
 BEFORE_MAIL = timedelta(seconds=20)
 AFTER_MAIL = timedelta(seconds=120)
+_POOLS_AT_ONCE = 8
 _WITHIN_THE_ROUND = (BlockedBy.QUEUED, BlockedBy.RECONNECTING)
 # After the mail, so that a hiccup of a few seconds does not cost a round.
 _TRIED_ONCE_MORE = (BlockedBy.FAILED, BlockedBy.EC2_UNREADABLE)
@@ -48,13 +53,19 @@ def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
     if is_partial and (reply := _read_again(backstop, lock, incident)):
         return reply
     if incident.opened_at is None:
-        incident = lock.change(lambda i: incidents.open_if_overdue(i, scan.state.failed, backstop.policy, scan.at))
+        incident = lock.change(lambda i: _open(i, scan, backstop.policy))
     if not lock.holds(incident):
         return END
     if scan.state.seeing_since(scan.at) == scan.at:
         incident = lock.change(lambda i: replace(i, seeing_since=scan.at))
     scan = _with_progress(backstop, scan, incident)
     return (_work_on_backlog if incident.phase is Phase.BACKLOG else _remove_and_mail)(backstop, lock, scan)
+
+
+def _open(incident: Incident, scan: Scan, policy: Policy) -> Incident:
+    opened = incidents.open_if_overdue(incident, scan.state.failed, policy, scan.at)
+    is_for_a_pool = opened.opened_at is None and scan.state.plan(policy, scan.at).opens_now
+    return incidents.open_for_a_pool(incident) if is_for_a_pool else opened
 
 
 def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
@@ -70,44 +81,59 @@ def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
 def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
     policy, plan = backstop.policy, scan.state.plan(backstop.policy, scan.at)
     closing = plan.is_over and not scan.snapshot.ec2_error
-    state, outcomes = _remove(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
-    backlog = _waiting_for(outcomes, *_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
+    state, report = _act(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
+    quiet_until = next_mail_if_quiet(report, scan.snapshot)
+    if quiet_until and incidents.is_quiet(plan.incident, scan.at) and not has_news(report):
+        return lock.next_state(lock.change(lambda i: incidents.after_batch(i, (), policy, backstop.now())))
+    backlog = _waiting_for(report.outcomes, *_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
 
     def await_mail(incident: Incident) -> Incident:
-        return incidents.await_mail(plan.remembered_in(incident), backlog, closing=closing)
+        incident = replace(plan.remembered_in(incident), stranded_caps=stranded_caps(report))
+        return incidents.await_mail(incident, backlog, closing=closing, quiet_until=quiet_until)
 
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
     if closing:
-        mail = closing_mail(context, plan.incident)
+        mail = closing_mail(context, replace(report, waiting_pods=_waiting_pods(backstop)))
     else:
-        mail = round_mail(context, Report(plan, outcomes, _blocked_at(backstop)))
+        mail = round_mail(context, replace(report, events=_repair_events(backstop)))
     lock.change(await_mail)
-    return _announce(backstop, state, mail, outcomes)
+    return _announce(backstop, state, mail, report.outcomes)
 
 
 def _work_on_backlog(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
     plan = scan.state.plan(backstop.policy, scan.at)
-    _, outcomes = _remove(backstop, scan, plan, AFTER_MAIL)
-    backlog = _waiting_for(outcomes, *_WITHIN_THE_ROUND)
+    _, report = _act(backstop, scan, plan, AFTER_MAIL)
+    backlog = _waiting_for(report.outcomes, *_WITHIN_THE_ROUND)
     incident = lock.change(lambda i: incidents.after_batch(i, backlog, backstop.policy, backstop.now()))
     if incident.phase is Phase.BACKLOG and plan.not_before:
         return lock.next_state(incident, min(plan.not_before, incident.next_round_at(backstop.policy, scan.at)))
     return lock.next_state(incident)
 
 
-def _remove(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple[LedgerState, dict[str, Outcome]]:
-    """The outcomes come dearest first."""
+def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple[LedgerState, Report]:
+    """Pools are capped first, so that what is removed is not launched again. The outcomes come dearest first."""
     has_mailed, backlog = plan.incident.phase is Phase.BACKLOG, set(plan.incident.backlog)
     due = backstop.price_book(scan.state).dearest_first(r for r in plan.due if not has_mailed or r.key in backlog)
+    churns = [churn for churn in scan.state.churns(plan) if not has_mailed or churn.going]
     brakes = BrakeCheck(backstop, scan.state, Purpose.REMOVAL, will_mail=not has_mailed)
-    until = backstop.now() + budget
     with ReceiptWriter(backstop) as writer:
+        with backstop.threads(_POOLS_AT_ONCE) as workers:
+            pools = list(workers.map(Capper(backstop, scan, plan, brakes, writer).take_turn, churns))
+        until = backstop.now() + budget
         remover = Remover(backstop, scan, plan, brakes, writer)
         outcomes = remover.remove(due, until)
         remover.tidy(until)
-    state = replace(scan.state, removals=remover.removals, reboots=remover.reboots, breaker=brakes.breaker)
-    return state, {r.key: outcomes[r.key] for r in due}
+    caps = {**scan.state.caps, **{one.churn.pool: one.churn.cap for one in pools}}
+    state = replace(
+        scan.state,
+        removals=remover.removals,
+        reboots=remover.reboots,
+        breaker=brakes.breaker,
+        caps={pool: cap for pool, cap in caps.items() if cap},
+    )
+    freed = {key for key, is_freed in remover.freed.items() if is_freed}
+    return state, Report(plan, {r.key: outcomes[r.key] for r in due}, pools=pools, freed=freed)
 
 
 def _waiting_for(outcomes: Mapping[str, Outcome], *reasons: BlockedBy) -> list[str]:
@@ -128,7 +154,7 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
     if incident.phase is Phase.BACKLOG:
         incident = lock.change(lambda i: incidents.after_batch(i, i.backlog, policy, now))
         return lock.next_state(incident, now + incidents.READ_AGAIN_AFTER)
-    if incident.opened_at is None and not incidents.first_due(state.failed, state.probe.last_seen, policy, now):
+    if incident.opened_at is None and not state.first_round_at(policy, now):
         lock.change(incidents.release)
         return END
     incident = lock.change(lambda i: incidents.await_mail(incidents.open_(i), (), closing=False))
@@ -136,12 +162,20 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
     return _announce(backstop, replace(state, incident=incident), mail, None)
 
 
-def _blocked_at(backstop: Backstop) -> dict[str, datetime]:
+def _repair_events(backstop: Backstop) -> RepairEvents:
     try:
-        return backstop.cluster.repair_blocked_at()
+        return backstop.cluster.repair_events()
     except ClusterError as error:
         logger.warning("cannot read Karpenter's events", why=str(error))
-        return {}
+        return RepairEvents()
+
+
+def _waiting_pods(backstop: Backstop) -> list[str] | None:
+    try:
+        return [workload_of(pod_entry(pod)) for pod in backstop.cluster.pods_waiting_for_gpus()]
+    except ClusterError as error:
+        logger.warning("cannot read the pods that wait", why=str(error))
+        return None
 
 
 def _announce(

@@ -22,7 +22,7 @@ def run_checks(backstop: Backstop) -> list[Check]:
 
 
 def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
-    for right in rights(Actor.ROUND, backstop.policy):
+    for right in (right for right in rights(Actor.ROUND, backstop.policy) if not right.only_for):
         name = f"Kubernetes: {right.verb} {right.resource}"
         try:
             backstop.cluster.try_right(right)

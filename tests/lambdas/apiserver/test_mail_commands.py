@@ -14,10 +14,11 @@ import pytest
 
 from gpu_backstop.core.mail import commands
 from gpu_backstop_drill.aws import stock
+from gpu_backstop_drill.calls import ServerError
 from gpu_backstop_drill.cluster.store import merged
 from gpu_backstop_drill.templates import template_for
 from testing.kube_apiserver.admin import NODES, POOLS
-from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND, copy_cluster, open_later_world
+from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND, churn, copy_cluster, open_later_world, without
 
 pytestmark = pytest.mark.xdist_group("apiserver")
 
@@ -30,8 +31,13 @@ PRINTED = {
     "hold:annotation": r"kubectl annotate node ",
     "unprotect": r"aws ec2 modify-instance-attribute ",
     "uncordon": r"kubectl patch node ",
-    "cap_pool:nodepool": r"kubectl patch nodepool ",
+    "cap_pool:nodepool": r"kubectl patch nodepool .*\"cpu\":\"0\"",
+    "cap_pool:static": r"kubectl patch nodepool .*\"nodes\":\"0\"",
     "cap_pool:group": r"aws autoscaling suspend-processes ",
+    "cap_unread_pool": r"kubectl get nodepool ",
+    "lift_cap:nodepool": r"kubectl patch nodepool (?!.*\"0\")",
+    "lift_cap:group": r"aws autoscaling resume-processes ",
+    "free_pods": r"kubectl taint node ",
     "receipts": r"aws s3 sync ",
     "apply_rbac": r"aws ssm get-parameter .* \| kubectl apply ",
     "show_cluster:access": r"aws eks describe-cluster .*accessConfig",
@@ -77,7 +83,7 @@ def paste(real, aws_cli, tmp_path, request):
         return result.stdout
 
     run.home = home
-    with mock.patch.object(stock, "SERVICES", (*stock.SERVICES, "autoscaling", "logs")):
+    with mock.patch.object(stock, "SERVICES", (*stock.SERVICES, "logs")):
         yield run
     assert not unrun
 
@@ -191,37 +197,64 @@ def test_a_reset_lets_the_breaker_admit_more_and_our_cordon_can_be_lifted(deploy
     assert "annotations" not in world.node(AWKWARD_NODE)["metadata"]
 
 
-def churn(world, tags):
-    """Three new instances never become Ready, and are terminated."""
-    world.advance_to(0)
-    world.happen(launch={"pool": "1e3", "count": 3, "ready_after": "never"})
-    nodes = list(world.fleet.machines)
-    world.happen(nodes=nodes, tag=tags)
-    world.advance(2)
-    world.happen(nodes=nodes, instance="terminated")
-    world.advance(6)
+def limits(real):
+    return real.admin.find(f"{POOLS}/1e3")["spec"].get("limits", {})
 
 
-@pastes("cap_pool:nodepool")
-def test_a_churning_nodepool_is_capped(real, paste):
-    with open_later_world(pools=[{"name": "1e3", "nodes": 0}]) as world:
+@pastes("cap_pool:nodepool", "cap_pool:static", "lift_cap:nodepool")
+def test_a_churning_nodepool_is_capped_in_the_way_that_fits_it_and_put_back(real, paste):
+    for pool, kind, capped in (
+        ({"limit": 1000}, "nodepool", {"cpu": "0"}),
+        ({"static": True}, "static", {"nodes": "0"}),
+    ):
+        with open_later_world(pools=[{"name": "1e3", "nodes": 0, **pool}]) as world:
+            copy_cluster(world, real)
+            before = limits(real)
+            churn(world, "1e3")
+            paste(world, f"cap_pool:{kind}")
+            assert limits(real) == capped
+            paste(world, "lift_cap:nodepool")
+            assert limits(real) == before
+        real.empty()
+
+
+@pastes("cap_unread_pool", "cap_pool:static")
+def test_a_nodepool_that_cannot_be_read_gets_both_commands(real, paste):
+    def refuse(call, proceed):
+        if call.operation == "get nodepools":
+            raise ServerError
+        return proceed()
+
+    with open_later_world(pools=[{"name": "1e3", "nodes": 0, "static": True, "limit": 4}]) as world:
         copy_cluster(world, real)
-        churn(world, {"a": "b"})
-        paste(world, "cap_pool:nodepool")
-    assert real.admin.find(f"{POOLS}/1e3")["spec"] == {"limits": {"cpu": "0"}}
+        with world.intercept(refuse):
+            churn(world, "1e3")
+        assert json.loads(paste(world, "cap_unread_pool")) == {"nodes": 4}
+        paste(world, "cap_pool:static")
+    assert limits(real) == {"nodes": "0"}
 
 
-@pastes("cap_pool:group")
-def test_a_churning_group_is_capped(paste):
+@pastes("cap_pool:group", "lift_cap:group")
+def test_a_churning_group_is_capped_and_resumed(paste):
     with open_later_world(pools=[{"name": "1e3", "nodes": 0, "kind": "managed-group"}]) as world:
-        autoscaling, group = world.client("autoscaling"), {"AutoScalingGroupName": AWKWARD_GROUP}
-        launch = {"LaunchConfigurationName": "gpu"}
-        autoscaling.create_launch_configuration(**launch, ImageId="ami-12345678", InstanceType="p5.48xlarge")
-        autoscaling.create_auto_scaling_group(**group, **launch, MinSize=0, MaxSize=3, AvailabilityZones=["us-east-1a"])
-        churn(world, {"aws:autoscaling:groupName": AWKWARD_GROUP})
+        group = world.launcher.groups["1e3"]
+        group.name = AWKWARD_GROUP
+        churn(world, "1e3", {"aws:autoscaling:groupName": AWKWARD_GROUP})
         paste(world, "cap_pool:group")
-        [described] = autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
-    assert [process["ProcessName"] for process in described["SuspendedProcesses"]] == ["Launch"]
+        assert list(group.suspended) == ["Launch"]
+        paste(world, "lift_cap:group")
+        assert group.suspended == {}
+
+
+@pastes("free_pods")
+def test_a_leftover_node_that_the_backstop_may_not_taint_is_freed_by_hand(deploy, real, paste):
+    world = deploy()
+    real.grant(without(world.printed_rbac(), "round", "patch", "nodes"))
+    world.fail("gpu-1")
+    world.advance_to(FIRST_ROUND + 15)
+    assert "taints" not in world.node("gpu-1")["spec"]
+    paste(world, "free_pods")
+    assert [taint["key"] for taint in world.node("gpu-1")["spec"]["taints"]] == ["node.kubernetes.io/out-of-service"]
 
 
 @pastes("apply_rbac", "show_cluster:access", "show_cluster:endpoint")

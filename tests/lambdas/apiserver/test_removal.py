@@ -39,7 +39,7 @@ def test_a_failed_nodes_claim_is_stamped_and_deleted_and_nothing_else_is_touched
     assert not world.is_deleting("gpu-1")
     world.advance_to(FIRST_ROUND)
     assert world.is_deleting("gpu-1")
-    assert annotations(world.claim("gpu-1")) == {TERMINATION_TIMESTAMP: write_time(moment_of(FIRST_ROUND))}
+    assert annotations(world.claim("gpu-1")) == {TERMINATION_TIMESTAMP: write_time(moment_of(FIRST_ROUND - 2 / 60))}
     assert [world.node("gpu-1"), world.node("gpu-2"), world.claim("gpu-2")] == others
 
 

@@ -5,13 +5,14 @@ import pytest
 from gpu_backstop.core.policy import Policy
 from gpu_backstop_config.rbac_manifest import rbac_objects
 from testing.kube_apiserver.admin import CLAIMS, NODES
+from testing.kube_apiserver.admin import POOLS as NODE_POOLS
 from testing.kube_apiserver.server import grants_in
-from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND
+from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND, churn, without
 
 pytestmark = pytest.mark.xdist_group("apiserver")
 
 POOLS = [{"name": "gpu", "nodes": 1}, {"name": "own", "nodes": 2, "kind": "plain"}]
-QUARANTINE, DRAIN = {"quarantine": True}, {"remove": ["down", "degraded"]}
+QUARANTINE, DRAIN = {"quarantine": True}, {"remove": ["down", "degraded"], "churn": "cap"}
 
 
 def evidence_on(world, name):
@@ -30,6 +31,13 @@ def the_probes_work(world):
     complain_about(world, "gpu-1")
     world.advance_to(0)
     return {"cordoned": "unschedulable" in world.node("gpu-1")["spec"], **evidence_on(world, "gpu-1")}
+
+
+def the_work_on_churn(world):
+    churn(world, "gpu")
+    world.advance(5)
+    is_capped = "limits" in world.admin.find(f"{NODE_POOLS}/gpu")["spec"]
+    return {"capped": is_capped, "undo printed": any("Undo that" in mail.body for mail in world.mails)}
 
 
 def the_rounds_work(world, until):
@@ -55,6 +63,9 @@ NEEDS = {
     ("probe", "get", "nodeclaims"): "nodeclaim kept",
     ("probe", "list", "events"): "events kept",
     ("probe", "list", "pods"): "pods kept",
+    ("probe", "get", "nodepools"): "undo printed",
+    ("round", "get", "nodepools"): "capped",
+    ("round", "patch", "nodepools"): "capped",
     ("round", "list", "nodes"): "terminated",
     ("round", "list", "nodeclaims"): "claim deleted",
     ("round", "get", "nodes"): "terminated",
@@ -66,15 +77,6 @@ NEEDS = {
     ("round", "list", "events"): "events kept",
     ("round", "list", "pods"): "pods kept",
 }
-
-
-def without(rbac, actor, verb, resource):
-    for role in (manifest for manifest in rbac if manifest["metadata"]["name"] == f"gpu-backstop-{actor}"):
-        for rule in (rule for rule in role.get("rules", ()) if rule["resources"] == [resource]):
-            rule["verbs"].remove(verb)
-            if not rule["verbs"]:
-                role["rules"].remove(rule)
-    return rbac
 
 
 def test_every_right_that_any_setting_grants_has_its_need_listed():
@@ -91,19 +93,30 @@ def test_the_printed_rbac_is_enough_for_the_round(deploy, wire):
     assert (work, set(wire.statuses(""))) == (dict.fromkeys(work, True), {200})
 
 
+@pytest.mark.parametrize(("settings", "done"), [({}, "undo printed"), (DRAIN, "capped")])
+def test_the_printed_rbac_is_enough_for_churn(deploy, wire, settings, done):
+    work = the_work_on_churn(deploy(pools=POOLS, settings=settings))
+    assert (work[done], set(wire.statuses(""))) == (True, {200})
+
+
 @pytest.mark.parametrize("right", NEEDS, ids="-".join)
 def test_something_is_lost_without_each_right(deploy, real, wire, right):
     actor, lost = right[0], NEEDS[right]
     world = deploy(pools=POOLS, settings=QUARANTINE if actor == "probe" else DRAIN)
     real.grant(without(world.printed_rbac(), *right))
     until = SECOND_ROUND if lost == "leftover deleted" else FIRST_ROUND
-    work = the_probes_work(world) if actor == "probe" else the_rounds_work(world, until)
+    if right[2] == "nodepools":
+        work = the_work_on_churn(world)
+    else:
+        work = the_probes_work(world) if actor == "probe" else the_rounds_work(world, until)
     assert (work[lost], 403 in wire.statuses(f"/{right[2]}")) == (False, True)
 
 
-def test_by_default_the_probe_can_only_list_and_in_a_dry_run_nobody_can_write(deploy, real):
+def test_by_default_the_probe_can_only_read_and_in_a_dry_run_nobody_can_write(deploy, real):
     world = deploy()
-    assert {right[1] for right in NEEDS if right[0] == "probe" and real.allows(*right)} == {"list"}
+    granted = {right[1:] for right in NEEDS if right[0] == "probe" and real.allows(*right)}
+    assert granted == {("list", "nodes"), ("list", "nodeclaims"), ("get", "nodepools")}
+    assert not real.allows("round", "patch", "nodepools")
     (world.folder / "backstop.yaml").write_text("dry_run: true\nquarantine: true\n")
     real.grant(world.printed_rbac())
     assert {right[1] for right in NEEDS if real.allows(*right)} == {"get", "list"}
@@ -116,7 +129,7 @@ def test_the_self_check_proves_every_write_and_changes_nothing(deploy, wire):
     before = world.admin.items(NODES), world.admin.items(CLAIMS)
     assert world.invoke("round", {"step": "self-check"}).result == {"failed": []}
     writes = [exchange for exchange in wire.exchanges if exchange.method != "GET"]
-    assert len(writes) == 4
+    assert len(writes) == 5
     # The same requests, aimed at objects that do exist, are still only rehearsed.
     for write in writes:
         collection, _, rest = write.target.rpartition("/")

@@ -60,6 +60,27 @@ def copy_cluster(world, real):
             real.admin.create(manifest)
 
 
+def without(rbac, actor, verb, resource):
+    for role in (manifest for manifest in rbac if manifest["metadata"]["name"] == f"gpu-backstop-{actor}"):
+        for rule in (rule for rule in role.get("rules", ()) if rule["resources"] == [resource]):
+            rule["verbs"].remove(verb)
+            if not rule["verbs"]:
+                role["rules"].remove(rule)
+    return rbac
+
+
+def churn(world, pool, tags=None):
+    """Three new instances never register, and are terminated."""
+    world.advance_to(0)
+    earlier = set(world.fleet.machines)
+    world.happen(launch={"pool": pool, "count": 3, "joins": False})
+    nodes = [name for name in world.fleet.machines if name not in earlier]
+    world.happen(nodes=nodes, tag=tags or {"a": "b"})
+    world.advance(2)
+    world.happen(nodes=nodes, instance="terminated")
+    world.advance(2)
+
+
 class RealWorld:
     """Answers as the drill's world does, but for the cluster."""
 

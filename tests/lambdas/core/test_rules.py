@@ -139,7 +139,7 @@ def test_a_node_of_a_blackout_stays_one_through_a_gap_in_which_it_has_no_node():
 def test_only_a_notice_that_gave_a_real_removal_time_counts_for_warn_after(annotations, dry_run, is_warned):
     before, after = policy(warn_after="20m", dry_run=dry_run), policy(warn_after="20m")
     _, state = ledger([machine(annotations=annotations)], 45, before)
-    digest, told = review(state.plan(before, at(45)), state.brakes, NoticeHistory(installed=True))
+    digest, told = review(state.plan(before, at(45)), (), state.brakes, NoticeHistory(installed=True))
     records, _ = after_sending(digest, state.records, told, at(45))
     plan = probed(changed(state, records=records), [machine()], 46, after).plan(after, at(46))
     assert (BlockedBy.UNWARNED not in plan.delays(*plan.due)) is is_warned
@@ -155,5 +155,5 @@ def test_a_dry_runs_round_is_no_warning():
 
 def test_a_removal_that_has_begun_gets_the_blackouts_warning_that_it_waits_for():
     _, state = ledger([machine(n) for n in range(1, 7)], 60, removals=[removal(RemovalAction.DELETE_CLAIM)])
-    digest, _ = review(state.plan(policy(), at(60)), state.brakes, NoticeHistory(installed=True))
+    digest, _ = review(state.plan(policy(), at(60)), (), state.brakes, NoticeHistory(installed=True))
     assert instance_id(1) in {record.key for record in digest.silent}

@@ -101,8 +101,8 @@ def test_console_output_arrives_as_text(world):
 
 
 def test_a_call_that_is_not_modelled_fails_the_drill(world):
-    assert refusal(world.client("autoscaling").describe_auto_scaling_groups) == "NotModelled"
-    with pytest.raises(DrillFailed, match="autoscaling:DescribeAutoScalingGroups, and the drill does not model"):
+    assert refusal(world.client("autoscaling").describe_policies) == "NotModelled"
+    with pytest.raises(DrillFailed, match="autoscaling:DescribePolicies, and the drill does not model"):
         world.advance()
 
 

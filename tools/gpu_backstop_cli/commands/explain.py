@@ -74,6 +74,7 @@ def _look_at_files(files: list[str]) -> "ClusterObjects":
 def _look_at_cluster(target: Target) -> "ClusterObjects":
     from gpu_backstop.adapters.cluster import Cluster
     from gpu_backstop.adapters.kube_http import ClusterError, Kube
+    from gpu_backstop.core.fleet.model import RepairEvents
     from gpu_backstop_cli.connect.kubeconfig import open_kubeconfig
     from gpu_backstop_cli.explain.report import ClusterObjects
     from gpu_backstop_cli.failures import explain_failure, reporting_failures
@@ -81,10 +82,10 @@ def _look_at_cluster(target: Target) -> "ClusterObjects":
     with reporting_failures():
         cluster = Cluster(Kube(lambda: open_kubeconfig(target)))
         nodes = cluster.over_nodes(list)
-    claims, blocked_at, gaps = [], {}, []
+    claims, events, gaps = [], RepairEvents(), []
     try:
         claims = cluster.claims({node.instance_id for node in nodes})
-        blocked_at = cluster.repair_blocked_at()
+        events = cluster.repair_events()
     except ClusterError as error:
         gaps.append(f"Part of what Karpenter is doing. {explain_failure(error)}")
-    return ClusterObjects(nodes, claims, blocked_at, gaps)
+    return ClusterObjects(nodes, claims, events, gaps)

@@ -19,7 +19,7 @@ def rbac(
 ) -> None:
     """Print the Kubernetes RBAC manifest that your settings need.
 
-    Apply it again after you change dry_run, remove or quarantine: it also takes back what is no longer needed.
+    Apply it again after an upgrade or a change of settings: it also takes back what is no longer needed.
     """
     from gpu_backstop_config.rbac_manifest import rbac_manifest
     from gpu_backstop_config.settings_file import find_config, load_policy

@@ -9,7 +9,7 @@ from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import is_member, is_owned, owner_tags
-from gpu_backstop.core.rbac import Actor
+from gpu_backstop.core.rbac import Actor, rights
 from gpu_backstop.core.wording import count, join_first
 from gpu_backstop.resource_names import rbac_parameter
 from gpu_backstop_cli.checks import Grade
@@ -44,17 +44,25 @@ def access_entries(subject: Subject) -> Verdict:
 def rbac(subject: Subject) -> Verdict:
     if subject.deployment.resources.cluster_access == "admin":
         return Verdict(Grade.SKIP, "With cluster_access: admin, the access entries carry the rights.")
-    lacking, surplus = [], []
+    lacking, surplus, off = [], [], []
     for wanted in rbac_objects(subject.policy):
         kind, metadata = wanted["kind"], wanted["metadata"]
         place = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
         found = subject.get(f"/apis/{wanted['apiVersion']}{place}/{kind.lower()}s/{metadata['name']}")
-        if found is None or _grants(wanted) - _grants(found):
+        features = [
+            _feature(subject, metadata["name"], grant) for grant in sorted(_grants(wanted) - _grants(found or {}))
+        ]
+        if found is None or not all(features):
             lacking.append(f"{kind} {metadata['name']}")
+        elif features:
+            off += features
         elif _grants(found) - _grants(wanted):
             surplus.append(f"{kind} {metadata['name']}")
     if lacking:
         return Verdict(Grade.FAIL, f"Missing or incomplete: {join_first(lacking)}.", [apply_rbac(subject)])
+    if off:
+        detail = f"Off until it is applied again: {'; '.join(dict.fromkeys(off))}."
+        return Verdict(Grade.WARN, detail, [apply_rbac(subject)])
     if surplus:
         return Verdict(Grade.WARN, f"Grants more than the settings need: {join_first(surplus)}.", [apply_rbac(subject)])
     return Verdict(Grade.PASS, "The roles and bindings are those that the deployed settings need.")
@@ -87,6 +95,12 @@ def instance_tags(subject: Subject) -> Verdict:
         "Add the tag to their launch template too.",
     ]
     return Verdict(Grade.FAIL, f"Without the cluster's tag, so they cannot be terminated: {join_first(untagged)}.", fix)
+
+
+def _feature(subject: Subject, role: str, grant: tuple[str, ...]) -> str:
+    """What is off without this grant; nothing if it cannot be done without."""
+    own = rights(Actor(role.rpartition("-")[2]), subject.policy)
+    return next((one.only_for for one in own if grant == (one.resource.api_group, one.resource, one.verb)), "")
 
 
 def _mode(subject: Subject) -> str:

@@ -1,13 +1,13 @@
 """What the backstop makes of one look at a cluster, with no ledger and no EC2."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from gpu_backstop.core.costs.list_prices import REGION
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, RepairEvents
 from gpu_backstop.core.fleet.ownership import owner_tags
 from gpu_backstop.core.health.blackouts import widest
 from gpu_backstop.core.health.records import MachineRecord
@@ -38,7 +38,7 @@ _ACTIONS = {
 class ClusterObjects:
     nodes: Sequence[Node]
     claims: Sequence[NodeClaim]
-    blocked_at: Mapping[str, datetime] = field(default_factory=dict)
+    events: RepairEvents = field(default_factory=RepairEvents)
     gaps: Sequence[str] = ()  # what the source could not give
 
 
@@ -51,7 +51,7 @@ class Explanation:
         regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
         self._failed = FailedNodes(self._state, policy, prices, now)
-        self._diagnosis = Diagnosis(snapshot, objects.blocked_at, now)
+        self._diagnosis = Diagnosis(snapshot, objects.events, now)
         self._out_of_scope = sum(1 for machine in snapshot.out_of_scope if machine.node and not machine.node.is_ready)
 
     def as_json(self) -> dict[str, object]:

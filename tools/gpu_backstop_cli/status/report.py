@@ -10,6 +10,7 @@ from gpu_backstop_cli.output import say, say_marked, stamp, utc
 from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 from gpu_backstop_cli.status.holds import healthy_holds
 from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
+from gpu_backstop_cli.status.pools import describe_churn, pools_json
 from gpu_backstop_cli.status.probe_health import probe_problems
 
 
@@ -20,6 +21,7 @@ class Status:
         self._now = backstop.now()
         self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now)
         self._holds = healthy_holds(backstop, state, self._now)
+        self._churns = state.churns(state.plan(backstop.policy, self._now))
         self.probe_problems = probe_problems(state.probe, self._now)
 
     def as_json(self) -> dict[str, object]:
@@ -52,6 +54,7 @@ class Status:
             "in_scope": state.probe.in_scope if state.probe.last_seen else None,
             "nodes": [failed.node_json(record, failed.describe_fate) for record in failed.records],
             "holds_on_healthy_nodes": self._holds.as_json(),
+            **pools_json(self._churns),
             "cost": bill_json(failed.bill),
         }
 
@@ -66,6 +69,12 @@ class Status:
             say_marked("PROBE", "bold", f"Last ran at {utc(probe.last_run, self._now)}, and can see.")
         say_marked("INCIDENT", "bold", *self._describe_incident())
         say_marked("BRAKES", "bold", *self._describe_brakes())
+        for churn in self._churns:
+            say_marked(
+                "CAP" if churn.is_capped else "CHURN",
+                "bold red",
+                *describe_churn(churn, self._failed.prices, self._now),
+            )
         if holds := self._holds.describe(self._now):
             say_marked("HOLDS", "bold", *holds)
         if cost := self._describe_cost():

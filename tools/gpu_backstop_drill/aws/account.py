@@ -23,17 +23,26 @@ from gpu_backstop_drill.aws.sns import Sns
 from gpu_backstop_drill.calls import Calls
 from gpu_backstop_drill.clock import Clock
 from gpu_backstop_drill.fleet.fleet import Fleet
+from gpu_backstop_drill.fleet.launcher import Launcher
 from gpu_backstop_drill.fleet.zonal_shifts import ZonalShifts
 
 
 class Account:
     def __init__(
-        self, clock: Clock, calls: Calls, fleet: Fleet, shifts: ZonalShifts, eks: Eks, report: Callable[[str], None]
+        self,
+        clock: Clock,
+        calls: Calls,
+        fleet: Fleet,
+        launcher: Launcher,
+        shifts: ZonalShifts,
+        eks: Eks,
+        report: Callable[[str], None],
     ) -> None:
         self._clock = clock
         self.eks = eks
         self.ec2 = Ec2(fleet, clock)
-        self.iam = Iam(self.ec2.tags_of)
+        autoscaling = AutoScaling(fleet, launcher, clock)
+        self.iam = Iam(self.ec2.tags_of, autoscaling.tags_of)
         self.sns = Sns(clock)
         self.metrics = Metrics()
         self.functions = Functions(clock, calls, self.metrics)
@@ -45,7 +54,7 @@ class Account:
         gpu_power = GpuPower(fleet, clock)
         self.gateway.models |= {
             "arc-zonal-shift": Arc(shifts, eks, clock),
-            "autoscaling": AutoScaling(fleet),
+            "autoscaling": autoscaling,
             "cloudwatch": SimpleNamespace(
                 describe_alarms=self.alarms.describe_alarms,
                 set_alarm_state=self.alarms.set_alarm_state,

@@ -9,7 +9,7 @@ from gpu_backstop_drill.aws.iam import like
 from gpu_backstop_drill.aws.requests import AwsError, AwsRequest, NotModelled
 from gpu_backstop_drill.clock import Clock
 from gpu_backstop_drill.fleet.fleet import Fleet
-from gpu_backstop_drill.fleet.machine import IMAGE, Machine
+from gpu_backstop_drill.fleet.machine import VCPUS, Machine
 from gpu_backstop_drill.site import ACCOUNT, ZONE_IDS, Json
 
 MAX_FILTER_VALUES = 200
@@ -80,7 +80,8 @@ def _describe(machine: Machine) -> Json:
     instance: Json = {
         "InstanceId": machine.instance_id,
         "InstanceType": machine.instance_type,
-        "ImageId": IMAGE,
+        "ImageId": machine.image,
+        "CpuOptions": {"CoreCount": VCPUS // 2, "ThreadsPerCore": 2},
         "LaunchTime": machine.launched,
         "Placement": {"AvailabilityZone": zone, "AvailabilityZoneId": ZONE_IDS[zone], "Tenancy": "default"},
         "PrivateDnsName": "" if machine.state == "terminated" else machine.name,

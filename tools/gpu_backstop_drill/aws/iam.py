@@ -16,6 +16,8 @@ _S3_ACTIONS = {"ListObjectsV2": "ListBucket", "HeadBucket": "ListBucket", "HeadO
 _ON_INSTANCES = {"TerminateInstances", "RebootInstances", "GetConsoleOutput", "DescribeInstanceAttribute"}
 _KEY_ACTIONS = {"sns": ("Decrypt", "GenerateDataKey"), "s3": ("GenerateDataKey",), "dynamodb": ("Decrypt",)}
 
+TagsOf = Callable[[str], Mapping[str, str] | None]
+
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -30,6 +32,7 @@ def like(pattern: str, text: str) -> bool:
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "StringEquals": str.__eq__,
     "StringEqualsIfExists": str.__eq__,
+    "ForAllValues:StringEquals": str.__eq__,  # each need here has one value for a key
     "StringLike": like,
     "ArnEquals": like,
     "ArnLike": like,
@@ -65,7 +68,7 @@ def _applies(statement: Json, need: Need) -> bool:
     return any(like(resource, need.resource) for resource in listed(statement.get("Resource", "*"))) and all(
         any(_OPERATORS[operator](str(one), context[key.lower()]) for one in listed(wanted))
         if key.lower() in context
-        else operator.endswith("IfExists")
+        else operator.endswith("IfExists") or operator.startswith("ForAllValues:")
         for operator, tests in statement.get("Condition", {}).items()
         for key, wanted in tests.items()
     )
@@ -77,11 +80,11 @@ def _names(statement: Json, principal: str) -> bool:
 
 
 class Iam:
-    def __init__(self, tags_of: Callable[[str], Mapping[str, str] | None]) -> None:
+    def __init__(self, tags_of: TagsOf, tags_of_group: TagsOf) -> None:
         self.role_policies: dict[str, list[Json]] = defaultdict(list)
         self.resource_policies: dict[str, list[Json]] = defaultdict(list)  # a role's is its trust policy
         self.keys: dict[str, str] = {}  # the KMS key of each resource that has one
-        self._tags_of = tags_of
+        self._tags_of, self._tags_of_group = tags_of, tags_of_group
 
     def allows(self, principal: str, need: Need) -> bool:
         """`principal` is a role's ARN or a service's name. One Allow is enough, unless there is a Deny."""
@@ -120,6 +123,8 @@ class Iam:
                 if (tags := self._tags_of(instance_id)) is not None:  # EC2 will say that there is no such instance
                     context = {f"{via}:ResourceTag/{key}": tags[key] for key in tags for via in ("aws", "ec2")}
                     yield Need(action, arn("ec2", f"instance/{instance_id}"), context)
+        elif service == "autoscaling" and not operation.startswith("Describe"):
+            yield from self._on_groups(action, params)
         elif service == "events":
             for entry in params.get("Entries", [{}]):
                 bus = entry.get("EventBusName", "default").rpartition("/")[2]
@@ -133,6 +138,16 @@ class Iam:
         else:
             yield Need(
                 action, params.get("TopicArn") or params.get("executionArn") or params.get("stateMachineArn", "*")
+            )
+
+    def _on_groups(self, action: str, params: Json) -> Iterator[Need]:
+        for tag in params.get("Tags") or [{"ResourceId": params.get("AutoScalingGroupName", "")}]:
+            context = {
+                f"aws:ResourceTag/{key}": value for key, value in (self._tags_of_group(tag["ResourceId"]) or {}).items()
+            }
+            context |= {"aws:TagKeys": tag["Key"]} if "Key" in tag else {}
+            yield Need(
+                action, arn("autoscaling", f"autoScalingGroup:1a2b:autoScalingGroupName/{tag['ResourceId']}"), context
             )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_backstop_drill.cluster.kinds import NODE_CLAIM, POD, Kind, kind_of
+from gpu_backstop_drill.cluster.kinds import NODE_CLAIM, NODE_POOL, POD, Kind, kind_of
 from gpu_backstop_drill.site import Json
 
 
@@ -124,6 +124,8 @@ class Store:
             raise _invalid(kind, name, "metadata.uid", f'Invalid value: "{new["uid"]}": field is immutable')
         if kind is NODE_CLAIM and after.get("spec") != before.get("spec"):
             raise _invalid(kind, name, "spec", "Invalid value: spec is immutable")
+        if kind is NODE_POOL and "replicas" in after["spec"] and after["spec"].get("limits", {}).keys() - {"nodes"}:
+            raise _invalid(kind, name, "spec", "Invalid value: only 'limits.nodes' is supported on static NodePools")
         for section in ("labels", "annotations"):
             if not all(isinstance(value, str) for value in new.get(section, {}).values()):
                 raise _invalid(kind, name, f"metadata.{section}", "values must be strings")

@@ -1,7 +1,7 @@
 """The machines of a scenario: their lives in EC2, and their Nodes in the cluster."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from uuid import NAMESPACE_URL, uuid5
 
@@ -9,7 +9,7 @@ from gpu_backstop_drill.clock import MINUTE, Clock, Turn, minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM, POD
 from gpu_backstop_drill.cluster.store import Store, merged, stamp
 from gpu_backstop_drill.fleet import manifests
-from gpu_backstop_drill.fleet.machine import NVIDIA, Machine
+from gpu_backstop_drill.fleet.machine import IMAGE, NVIDIA, Machine
 from gpu_backstop_drill.fleet.manifests import INITIALIZED, condition, condition_of
 from gpu_backstop_drill.scenario import Pool
 from gpu_backstop_drill.site import Json
@@ -17,7 +17,6 @@ from gpu_backstop_drill.site import Json
 AGE = timedelta(days=1)
 SHUTDOWN = timedelta(minutes=3)
 REBOOT = timedelta(minutes=6)
-REPLACEMENT_MINUTES = 2
 
 
 def _with_condition(manifest: Json, new: Json, *, backdated: bool) -> Json:
@@ -39,9 +38,11 @@ class Fleet:
         self._cluster = cluster
         self._clock = clock
         self._launched: Counter[str] = Counter()
+        self._waiting_pods = 0
+        self.on_loss: Callable[[Machine], None] = lambda machine: None
         for pool in self.pools.values():
             if pool.has_claims:
-                store.put(manifests.node_pool(pool))
+                store.put(manifests.node_pool(pool, moment_of(0) - AGE))
             for _ in range(pool.nodes):
                 self.launch(pool, ready_after=0, at=moment_of(0) - AGE)
 
@@ -54,16 +55,19 @@ class Fleet:
     def is_ready(self, machine: Machine) -> bool:
         return condition_of(self.node(machine), "Ready").get("status") == "True"
 
-    def launch(self, pool: Pool, ready_after: int | None, *, joins: bool = True, at: datetime | None = None) -> Machine:
+    def launch(
+        self, pool: Pool, ready_after: int | None, *, joins: bool = True, at: datetime | None = None, image: str = IMAGE
+    ) -> Machine:
         at = at or self._clock.now()
         self._launched[pool.name] += 1
-        machine = Machine(f"{pool.name}-{self._launched[pool.name]}", len(self.machines) + 1, pool, at, at)
+        machine = Machine(f"{pool.name}-{self._launched[pool.name]}", len(self.machines) + 1, pool, at, at, image=image)
         machine.tags = manifests.tags(machine, self._cluster, joins=joins)
         self.machines[machine.name] = self.by_instance_id[machine.instance_id] = machine
         claim = self.store.put(manifests.claim(machine, joins=joins)) if pool.has_claims else None
         if not joins:
             return machine
         self.store.put(manifests.node(machine, claim))
+        machine.registered = True
         self.run_pods(machine)
         if ready_after == 0:
             self.set_condition(machine, "Ready", "True", since=at)
@@ -85,7 +89,11 @@ class Fleet:
             if not machine.silent and machine.state_since < now:
                 self.set_condition(machine, "Ready", "Unknown")
                 machine.silent = True
-            if machine.state == "shutting-down" and now - machine.state_since >= SHUTDOWN:
+            if (
+                machine.state == "shutting-down"
+                and now - machine.state_since >= SHUTDOWN
+                and not machine.hangs_in_shutdown
+            ):
                 machine.state = "terminated"
                 self._end_pods(machine)
             if machine.state == "terminated" and self.cloud_controller_up and self.node(machine):
@@ -162,6 +170,15 @@ class Fleet:
     def run_pods(self, machine: Machine) -> None:
         for pod in manifests.pods(machine):
             self.store.put(pod)
+
+    def set_waiting_pods(self, count: int) -> None:
+        for number in range(max(count, self._waiting_pods)):
+            pod = manifests.waiting_pod(number, self._clock.now())
+            if number < count:
+                self.store.put(pod)
+            else:
+                self.store.discard(POD, pod["metadata"]["name"], pod["metadata"]["namespace"])
+        self._waiting_pods = count
 
     def _end_pods(self, machine: Machine) -> None:
         for pod in manifests.pods(machine):
@@ -243,11 +260,9 @@ class Fleet:
             machine.gpu_power_by_minute[minute_of(self._clock.now())] = machine.gpu_power
 
     def _leave(self, machine: Machine, state: str) -> None:
-        now, pool = self._clock.now(), machine.pool
+        now = self._clock.now()
         machine.state, machine.state_since = state, now
         machine.minutes_down.discard(minute_of(now))
         if machine.left_running is None:
             machine.left_running = now
-            if pool.replace != "none":
-                due = moment_of(minute_of(now) + REPLACEMENT_MINUTES)
-                self._clock.at(due, Turn.EVENTS, lambda: self.launch(pool, 0 if pool.replace == "healthy" else None))
+            self.on_loss(machine)

@@ -86,6 +86,7 @@ class Karpenter:
                 self._terminate(machine, claim, now)
         elif condition_of(claim, "Registered").get("status") != "True":
             if now - machine.created >= REGISTRATION_TIMEOUT and not self._shifts.covers(machine):
+                machine.registered = False
                 self._remove(machine, now)
         elif not (
             machine.initialization_scripted

@@ -9,6 +9,8 @@ from gpu_backstop_drill.scenario import Flap, Pool
 from gpu_backstop_drill.site import Json
 
 IMAGE = "ami-0a1b2c3d4e5f60789"
+BAD_IMAGE = "ami-0bad2c3d4e5f60789"
+VCPUS = 8  # of every machine
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Machine:
     created: datetime
     launched: datetime  # its latest start
     tags: dict[str, str] = field(default_factory=dict)
+    image: str = IMAGE
     state: str = "running"
     state_since: datetime | None = None
     left_running: datetime | None = None  # the first time
@@ -47,6 +50,7 @@ class Machine:
 
     ready_at: datetime | None = None  # when its boot will end
     flapping: Flap | None = None
+    registered: bool | None = None  # False: Karpenter gave up waiting for its Node
     silent: bool = False  # the control plane has noticed that it is off
     devices: tuple[int, int] | None = None  # capacity and allocatable, once the device plugin has run
     devices_scripted: bool = False
@@ -56,6 +60,7 @@ class Machine:
     recovers_on_reboot: bool = False
     pods_protected: bool = False
     survives_deletion: bool = False
+    hangs_in_shutdown: bool = False
     initialization_scripted: bool = False
     karpenter_removed: datetime | None = None
 

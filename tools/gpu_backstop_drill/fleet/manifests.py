@@ -3,11 +3,12 @@
 from datetime import datetime
 
 from gpu_backstop_drill.cluster.store import stamp
-from gpu_backstop_drill.fleet.machine import IMAGE, Machine
+from gpu_backstop_drill.fleet.machine import VCPUS, Machine
 from gpu_backstop_drill.scenario import Pool
 from gpu_backstop_drill.site import REGION, Json
 
 FINALIZER = "karpenter.sh/termination"
+REGISTRATION = "NodeRegistrationHealthy"
 INITIALIZED = "karpenter.sh/initialized"
 
 _READY_WORDS = {
@@ -50,11 +51,15 @@ def tags(machine: Machine, cluster: str, *, joins: bool) -> dict[str, str]:
             **owned,
             "eks:cluster-name": cluster,
             "eks:nodegroup-name": pool,
-            "aws:autoscaling:groupName": f"eks-{pool}",
+            "aws:autoscaling:groupName": group_name(machine.pool),
         },
     }
     joined = {"Name": machine.name, "aws:eks:cluster-name": cluster} if joins else {}
     return {**by_kind.get(machine.pool.kind, owned), **joined}
+
+
+def group_name(pool: Pool) -> str:
+    return f"eks-{pool.name}"
 
 
 def labels(machine: Machine) -> dict[str, str]:
@@ -117,7 +122,7 @@ def node(machine: Machine, claim: Json | None) -> Json:
         metadata["ownerReferences"] = _owner(
             "karpenter.sh/v1", "NodeClaim", machine.claim_name, claim["metadata"]["uid"]
         )
-    resources = {"cpu": "8", "pods": "110"}
+    resources = {"cpu": str(VCPUS), "pods": "110"}
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -149,7 +154,7 @@ def claim(machine: Machine, *, joins: bool) -> Json:
         },
         "status": {
             "providerID": machine.provider_id,
-            "imageID": IMAGE,
+            "imageID": machine.image,
             **({"nodeName": machine.name} if joins else {}),
             "conditions": [
                 condition("Launched", "True", since),
@@ -164,8 +169,39 @@ def _registration(since: datetime, joins: bool) -> Json:
     return condition("Registered", "True" if joins else "Unknown", since, None if joins else "NodeNotFound")
 
 
-def node_pool(pool: Pool) -> Json:
-    return {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": pool.name}, "spec": {}}
+def node_pool(pool: Pool, since: datetime) -> Json:
+    spec: Json = {"replicas": pool.nodes} if pool.static else {}
+    spec |= {} if pool.limit is None else {"limits": {limited_resource(pool): pool.limit}}
+    status = {"resources": resources_of(pool.nodes), "conditions": [condition(REGISTRATION, "True", since)]}
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": {"name": pool.name},
+        "spec": spec,
+        "status": status,
+    }
+
+
+def resources_of(nodes: int) -> dict[str, str]:
+    return {"cpu": str(nodes * VCPUS), "nodes": str(nodes)}
+
+
+def limited_resource(pool: Pool) -> str:
+    return "nodes" if pool.static else "cpu"
+
+
+def waiting_pod(number: int, since: datetime) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "namespace": "train",
+            "name": f"bert-{number}",
+            "ownerReferences": _owner("batch/v1", "Job", "bert"),
+        },
+        "spec": {"containers": [{"name": "main", "image": "bert", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]},
+        "status": {"phase": "Pending", "conditions": [condition("PodScheduled", "False", since, "Unschedulable")]},
+    }
 
 
 def pods(machine: Machine) -> list[Json]:

@@ -1,13 +1,13 @@
 """Failures that open no incident still reach a person, in one digest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.health.blackouts import Blackout
-from gpu_backstop.core.health.churn import Churn, churns
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal.brakes import Brakes, Breaker
 from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
 from gpu_backstop.core.removal.forecast import Due, forecast
@@ -39,10 +39,11 @@ class Digest:
     churns: tuple[Churn, ...] = ()
     breaker: Breaker | None = None  # if it is tripped
     is_dry_run: bool = False
+    has_incident: bool = False  # whose mails tell of churn
 
     @property
     def topics(self) -> frozenset[str]:
-        topics = {f"churn {churn.pool}" for churn in self.churns}
+        topics = {f"churn {churn.pool}" for churn in self.churns if not self.has_incident}
         if self.blackouts:
             topics.add("blackout")
         if self.breaker:
@@ -50,7 +51,9 @@ class Digest:
         return frozenset(topics)
 
 
-def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | None, NoticeHistory]:
+def review(
+    plan: Plan, churns: Sequence[Churn], brakes: Brakes, told: NoticeHistory
+) -> tuple[Digest | None, NoticeHistory]:
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
     policy, now, breaker = plan.policy, plan.at, brakes.breaker
     failed = [record for record in plan.records.values() if record.fault]
@@ -68,7 +71,8 @@ def review(plan: Plan, brakes: Brakes, told: NoticeHistory) -> tuple[Digest | No
         heads_up=tuple(r for r in failed if _deserves_heads_up(r, policy, now)),
         silent=tuple(record for record in silent if record.key in due),
         blackouts=plan.blackouts,
-        churns=tuple(churns(plan.records.values())),
+        churns=tuple(churns),
+        has_incident=plan.incident.opened_at is not None or plan.opens_now,
         breaker=breaker if breaker.tripped_at and policy.breaker.enabled else None,
         is_dry_run=policy.dry_run,
     )

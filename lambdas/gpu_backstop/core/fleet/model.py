@@ -10,6 +10,7 @@ NODEPOOL = "karpenter.sh/nodepool"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
 WHOLE_CLUSTER = "the cluster"
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 ZONAL_SHIFT_TAINT = "eks-arc-zonal-shift/impaired-zone"
 
 _INSTANCE_ID = re.compile(r"i-(?:[0-9a-f]{8}|[0-9a-f]{17})")
@@ -175,6 +176,20 @@ class NodeClaim:
     terminate_at: datetime | None = None  # when Karpenter stops waiting for the drain
 
 
+@dataclass(frozen=True, slots=True)
+class Event:
+    at: datetime
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RepairEvents:
+    """Karpenter's latest word on why it leaves something alone, by that object's kind and name."""
+
+    repair_blocked: Mapping[tuple[str, str], Event] = field(default_factory=dict)
+    disruption_blocked: Mapping[tuple[str, str], Event] = field(default_factory=dict)
+
+
 class InstanceState(StrEnum):
     RUNNING = "running"  # or pending
     STOPPED = "stopped"  # or stopping
@@ -201,6 +216,7 @@ class Instance:
     spot: bool = False
     managed: bool = False  # by AWS, as in Auto Mode: the account cannot terminate it
     zone_id: str = ""
+    vcpus: int = 0
 
     @property
     def group(self) -> str:

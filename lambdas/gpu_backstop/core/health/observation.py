@@ -10,12 +10,12 @@ from gpu_backstop.core.health import holds
 from gpu_backstop.core.health.clocks import Clock, ScanTimes, after_gap, tick_failing, tick_well
 from gpu_backstop.core.health.findings import Fault, faults_of, needs_a_look
 from gpu_backstop.core.health.holds import Hold, HoldSource
+from gpu_backstop.core.health.losses import after_it_went, was_ready
 from gpu_backstop.core.health.maintenance import cordoned_by, is_set_aside
 from gpu_backstop.core.health.records import Identity, MachineRecord, Quarantine, identify
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.rules import matching_rule, possible_rules
 
-CHURN_WINDOW = timedelta(hours=3)
 _VANISHED = Fault(Finding.DOWN, "its Node was deleted while NotReady, and the instance runs on")
 _HEARTBEAT_AGE = timedelta(minutes=10)  # a kubelet that can report does so at least every 5 minutes
 _MOST_LABEL_BYTES = 32_000  # every probe reads every record
@@ -26,7 +26,7 @@ def observe(
 ) -> MachineRecord | None:
     """The record after one more look at `machine`; None if there is nothing to remember."""
     if machine.has_ended or (before and before.lost and machine.instance is None):
-        return _remember_loss(before, times.now)
+        return after_it_went(machine, before, times)
     if before and before.lost:
         before = None  # EC2 is eventually consistent, and had not heard of it yet
     known = before or MachineRecord(Identity(machine.key))
@@ -50,6 +50,7 @@ def observe(
         quarantined=quarantine is not None,
         rebooting_since=_rebooting_since(machine, known, times.now),
         never_well=before.never_well and bool(clocks) if before else _failed_at_birth(identity, clocks, policy),
+        was_ready=was_ready(machine, before, times),
         accelerated=accelerated,
         labels=labels,
         judged_by=None if machine.node or labels is not None else _judged_by(before, policy),
@@ -226,12 +227,6 @@ def _judged_by(before: MachineRecord | None, policy: Policy) -> tuple[str, ...]:
         return before.judged_by
     # A healthy node that `exclude` matched has a record only while `unjoined` nodes are removed.
     return policy.exclude if (before and before.clocks) or policy.acts_on(Finding.UNJOINED) else ()
-
-
-def _remember_loss(before: MachineRecord | None, now: datetime) -> MachineRecord | None:
-    if not before or not before.identity.started or now - before.identity.started > CHURN_WINDOW:
-        return None
-    return MachineRecord(before.identity, lost=True) if before.lost or (before.fault and before.never_well) else None
 
 
 def _rebooting_since(machine: Machine, known: MachineRecord, now: datetime) -> datetime | None:

@@ -31,6 +31,7 @@ class Identity:
     reserved: bool = False
     spot: bool = False
     node_uid: str = ""
+    vcpus: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,9 @@ class MachineRecord:
     rebooting_since: datetime | None = None
     never_well: bool = False  # since its launch, it has never been healthy for `recovery`
     lost: bool = False  # it went while failed and never well; remembered only to count churn
+    lost_at: datetime | None = None
+    loss_seen_at: datetime | None = None
+    was_ready: bool = False  # since its launch
     accelerated: bool = False  # as its Node last showed
     labels: Mapping[str, str] | None = None  # its Node's; kept only while it has a clock
     # With no Node and no labels: the selectors of `exclude` that it was judged by before it lost them.
@@ -124,5 +128,6 @@ def identify(machine: Machine, known: Identity) -> Identity:
             started=instance.launched or known.started,
             spot=instance.spot,
             reserved=instance.reserved,
+            vcpus=instance.vcpus,
         )
     return replace(known, claim_name=machine.claim.name) if machine.claim else known

@@ -1,7 +1,7 @@
 """The whole cluster in little memory: the nodes that need a look are kept, the rest only counted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from zlib import crc32
@@ -29,6 +29,7 @@ class NodeCounts:
     newest: Mapping[str, datetime] = field(default_factory=dict)  # by pool
     fingerprint: int = 0  # changes when an in-scope node comes or goes
     returned: Mapping[str, int] = field(default_factory=dict)  # by place: old Nodes that turned Ready in a gap
+    proven: Mapping[str, Node] = field(default_factory=dict)  # by pool: the newest in-scope Node that `has_proved`
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +66,35 @@ class Snapshot:
     def everyone(self) -> list[Machine]:
         return [*self.machines.values(), *self.out_of_scope]
 
+    @property
+    def running_in_scope(self) -> int:
+        """Without the Nodes that instances have left behind."""
+        return self.counts.in_scope - sum(1 for machine in self.machines.values() if machine.node and machine.has_ended)
+
+    def ready_by_pool(self) -> dict[str, int]:
+        not_ready = Counter(node.pool for machine in self.everyone() for node in machine.nodes if not node.is_ready)
+        return {pool: max(size - not_ready[pool], 0) for pool, size in self.counts.pools.items() if pool}
+
+
+def has_proved(node: Node, records: Mapping[str, MachineRecord], policy: Policy, now: datetime) -> bool:
+    """Whether a Node that is healthy now has been so for `recovery`."""
+    since, record = node.conditions["Ready"].since, records.get(node.key)
+    return since is not None and now - since >= policy.recovery and not (record and record.clocks)
+
 
 def filter_nodes(
-    nodes: Iterable[Node], known: Container[str], policy: Policy, unseen_since: datetime | None = None
+    nodes: Iterable[Node],
+    known: Container[str],
+    policy: Policy,
+    unseen_since: datetime | None = None,
+    is_proof: Callable[[Node], bool] = lambda _: False,
 ) -> NodeListing:
     """`unseen_since` is when the gap before this scan began, if there was one."""
     returned: Counter[str] = Counter()
     pools: Counter[str] = Counter()
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
+    proven: dict[str, Node] = {}
     joined, healthy, watched, tainted_zones = set(), set(), set(), set()
     found: dict[str, list[Node]] = defaultdict(list)
     unidentified = {}
@@ -90,6 +111,8 @@ def filter_nodes(
             healthy.add(key)
         if in_scope(node, policy):
             watched.add(key)
+            if is_healthy and _is_newer(node, proven.get(pool)) and is_proof(node):
+                proven[pool] = node
         if not is_healthy or key in known or _has_hold_to_remember(node, policy):
             found[key].append(node)
         if ZONAL_SHIFT_TAINT in node.taints and node.zone:
@@ -102,7 +125,9 @@ def filter_nodes(
     stale = {key: nodes for key, nodes in ranked.items() if key in healthy and needs_a_look(nodes[0])}
     ranked = {key: nodes for key, nodes in ranked.items() if key not in stale}
     return NodeListing(
-        counts=NodeCounts(len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched), returned),
+        counts=NodeCounts(
+            len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched), returned, proven
+        ),
         kept={key: nodes[0] for key, nodes in ranked.items() if key in watched},
         out_of_scope={key: nodes[0] for key, nodes in ranked.items() if key not in watched and key not in healthy},
         joined=joined,
@@ -149,6 +174,10 @@ def assemble(
 
     out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
     return Snapshot(listing.counts, {key: machine(key) for key in (*listing.kept, *nodeless)}, out_of_scope, ec2_error)
+
+
+def _is_newer(node: Node, other: Node | None) -> bool:
+    return other is None or (node.created or _LONG_AGO) > (other.created or _LONG_AGO)
 
 
 def _came_back(node: Node, since: datetime) -> bool:

@@ -3,24 +3,26 @@
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
-from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.listing import describe_blackouts
+from gpu_backstop.core.mail.loose_ends import find_loose_ends, nodes_that_hold_pods
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
+from gpu_backstop.core.mail.pools import describe_cap
+from gpu_backstop.core.mail.report import Report, reference
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Removal
-from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, join_first, nodes, unpriced_lines
 
 
-def closing_mail(context: MailContext, incident: Incident) -> Mail:
+def closing_mail(context: MailContext, report: Report) -> Mail:
+    incident = report.plan.incident
     policy, removals, now = context.policy, context.state.removals, context.now
     failed = context.failed()
     bill = context.prices.bill_for(failed, now)
     stopped = [removal for removal in removals.values() if removal.ended]
     survivors = [removal for removal in removals.values() if not removal.ended]
-    loose_ends = [line for removal in survivors[:5] for line in _loose_end(context, removal)]
+    loose_ends = list(find_loose_ends(context, report))
     trip = context.breaker.trip if policy.breaker.enabled else None
     settled = {SpareReason.BOOTING, SpareReason.HELD, SpareReason.STOPPED, SpareReason.SET_ASIDE}
     unattended = [record for record in failed if not spare_reasons(record, policy, now) & settled]
@@ -33,13 +35,15 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
         lead = "The incident is closed: nothing is left to remove now. Some nodes are still failed or booting."
     else:
         subject = f"All clear: {count(len(stopped), 'instance')} stopped" if stopped else "All clear"
-        lead = f"All clear. The cluster has {nodes(context.snapshot.counts.in_scope, policy)}, and none is failed."
+        lead = f"All clear. The cluster has {nodes(context.snapshot.running_in_scope, policy)}, and none is failed."
     requests = [
         *(["Look at the nodes below: the backstop is not removing them."] if unattended else ()),
         *([f"{context.describe_breaker()} It stays so until you reset it."] if trip else ()),
         *loose_ends,
         *(["Find out why the other nodes are silent."] if blackout else ()),
     ]
+    unread = ["Whether pods wait for a node could not be read."] if report.waiting_pods is None else []
+    stuck = next(iter(nodes_that_hold_pods(context, report)), None)
     cordoned = next((r.identity for r in survivors if r.cordoned and r.identity.key in context.snapshot.machines), None)
     return compose(
         MailKind.CLEAR,
@@ -51,6 +55,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
             [
                 *section("DONE", _fates(context, incident, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),
+                *section("IMPACT", [*_pools(context, incident), *unread]),
                 *section("COST", _wasted(context, stopped)),
                 *section("STILL", cost_lines(bill)),
             ],
@@ -58,6 +63,7 @@ def closing_mail(context: MailContext, incident: Incident) -> Mail:
             context.out_of_scope(),
             [
                 *(commands.reset_breaker(context.site, trip) if trip else ()),
+                *(commands.free_pods(context.site, stuck.identity) if stuck else ()),
                 *(commands.uncordon(cordoned) if cordoned else ()),
                 *(commands.receipts(context.site) if any(r.traces.receipt for r in removals.values()) else ()),
             ],
@@ -84,15 +90,19 @@ def _fates(context: MailContext, incident: Incident, stopped: list[Removal], sur
     return lines or ["We removed nothing. The nodes recovered, were held, or were replaced by other means."]
 
 
-def _loose_end(context: MailContext, removal: Removal) -> list[str]:
-    machine = context.snapshot.machines.get(removal.identity.key)
-    if machine and machine.claim and machine.claim.deleting_since:
-        return [f"{removal.identity.name}: its NodeClaim stays deleted, so Karpenter will still terminate it."]
-    if machine and machine.claim_unknown and removal.rung is RemovalAction.DELETE_CLAIM:
-        return [f"{removal.identity.name}: we deleted its NodeClaim, so Karpenter will probably still terminate it."]
-    if removal.cordoned and machine and machine.node and machine.node.cordoned:
-        return [f"{removal.identity.name} still has our cordon. Lift it if you trust the node."]
-    return []
+def _pools(context: MailContext, incident: Incident) -> list[str]:
+    before, now = context.state.probe.pools.ready, context.snapshot.ready_by_pool()
+    capped = (pool for pool, cap in context.state.caps.items() if cap.incident == incident.id)
+    removed = (removal.identity.pool for removal in context.state.removals.values())
+    lines = []
+    for pool in filter(None, dict.fromkeys((*incident.pools, *removed, *capped))):
+        if pool in before:
+            lines.append(f"Pool {pool}: {before[pool]:,} Ready before, {now.get(pool, 0):,} now.")
+        elif pool in now:
+            lines.append(f"Pool {pool}: {now[pool]:,} Ready now.")
+        if (cap := context.state.caps.get(pool)) and cap.incident == incident.id:
+            lines.append(describe_cap(cap, context.now))
+    return lines
 
 
 def _wasted(context: MailContext, stopped: list[Removal]) -> list[str]:
@@ -100,7 +110,10 @@ def _wasted(context: MailContext, stopped: list[Removal]) -> list[str]:
     lines = []
     if bill.usd_per_hour:
         spent, rate = dollars(bill.usd_so_far), dollars(bill.usd_per_hour)
-        lines.append(f"{spent} was billed while failed; {rate}/h has stopped {estimate(bill)}.")
+        pools = {removal.identity.pool for removal in stopped}
+        is_relaunched = any(record.never_well and record.identity.pool in pools for record in context.state.failed)
+        since = "new nodes of their pool bill, and do not work yet" if is_relaunched else f"{rate}/h has stopped"
+        lines.append(f"{spent} was billed while failed; {since} {estimate(bill)}.")
     if bill.idle_usd_per_hour:
         idle = dollars(bill.idle_usd_so_far)
         lines.append(f"{idle} of reserved capacity stood idle {estimate(bill)}. The reservation goes on billing.")

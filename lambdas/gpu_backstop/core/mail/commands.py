@@ -1,12 +1,14 @@
-"""The commands that mails print. They need only `aws` or `kubectl` and a POSIX shell, and every word is quoted."""
+"""The commands that mails print. Each job can be done with `aws` or `kubectl` alone, and every word is quoted."""
 
 import json
 from datetime import datetime, timedelta
 from shlex import join
 
-from gpu_backstop.core.fleet.model import CORDONED_FOR, NodeKind
+from gpu_backstop.core.fleet.model import CORDONED_FOR, OUT_OF_SERVICE_TAINT, NodeKind
+from gpu_backstop.core.fleet.pools import ZERO, Limit, Pool, Quantity
 from gpu_backstop.core.health.holds import HOLD_UNTIL
 from gpu_backstop.core.health.records import Identity
+from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time, write_time
 from gpu_backstop.resource_names import rbac_parameter
@@ -62,15 +64,39 @@ def uncordon(identity: Identity) -> list[str]:
     return titled(f"Uncordon {identity.name}", command)
 
 
-def cap_pool(site: Site, identity: Identity) -> list[str]:
-    command = None
-    if identity.kind.has_claim and identity.pool:
-        limits = _json({"spec": {"limits": {"cpu": "0"}}})
-        command = join(("kubectl", "patch", "nodepool", "--type", "merge", "-p", limits, "--", identity.pool))
-    elif identity.group:
-        group = f"--auto-scaling-group-name={identity.group}"
-        command = _aws(site, "autoscaling", "suspend-processes", group, "--scaling-processes", "Launch")
-    return titled("Cap the pool, so that it launches nothing (running nodes stay)", command)
+def cap_pool(site: Site, pool: Pool) -> list[str]:
+    """With its undo."""
+    return [
+        *titled(f"Cap the pool; running nodes stay{_check_context(site, pool.limit)}", _set_limit(site, pool, ZERO)),
+        *titled("Undo that", _set_limit(site, pool, pool.value)),
+    ]
+
+
+def cap_unread_pool(site: Site, name: str) -> list[str]:
+    """For a NodePool that may be static or not, and whose limits are unknown."""
+    show = join(("kubectl", "get", "nodepool", "-o", "jsonpath={.spec.limits}", "--", name))
+    return [
+        *titled(f"Note the pool's limits, to put them back afterwards{_check_context(site)}", show),
+        *titled("Cap it; running nodes stay", _set_limit(site, Pool(name, Limit.CPU), ZERO)),
+        *titled("If it is a static pool, which refuses that", _set_limit(site, Pool(name, Limit.NODES), ZERO)),
+    ]
+
+
+def lift_cap(site: Site, cap: Cap) -> list[str]:
+    uncap = join(("gpu-backstop", "uncap", "--cluster", site.cluster, "--region", site.region, "--", cap.pool))
+    by_hand = _set_limit(site, Pool(cap.target, cap.limit), cap.before)
+    return [
+        *titled("Lift the cap", uncap),
+        *titled(
+            f"Or by hand, after which it is not capped again in this incident{_check_context(site, cap.limit)}", by_hand
+        ),
+    ]
+
+
+def free_pods(site: Site, identity: Identity) -> list[str]:
+    taint = f"{OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"
+    title = f"Free a Node's pods and volumes, only once its instance is terminated{_check_context(site)}"
+    return titled(title, join(("kubectl", "taint", "node", "--overwrite", "--", identity.name, taint)))
 
 
 def receipts(site: Site) -> list[str]:
@@ -84,6 +110,21 @@ def apply_rbac(site: Site) -> list[str]:
 
 def show_cluster(site: Site, title: str, query: str) -> list[str]:
     return titled(title, _aws(site, "eks", "describe-cluster", "--name", site.cluster, "--query", query))
+
+
+def _set_limit(site: Site, pool: Pool, value: Quantity | None) -> str:
+    if pool.limit is Limit.LAUNCH:
+        words = (f"--auto-scaling-group-name={pool.name}", "--scaling-processes", "Launch")
+        if value is None:
+            return _aws(site, "autoscaling", "resume-processes", *words)
+        return _aws(site, "autoscaling", "suspend-processes", *words)
+    limits = _json({"spec": {"limits": {pool.limit: value and value.written}}})
+    return join(("kubectl", "patch", "nodepool", "--type", "merge", "-p", limits, "--", pool.name))
+
+
+def _check_context(site: Site, limit: Limit = Limit.CPU) -> str:
+    """Pools have the same names in many clusters."""
+    return "" if limit is Limit.LAUNCH else f" (check that kubectl's context is cluster {site.cluster})"
 
 
 def _aws(site: Site, *words: str) -> str:

@@ -1,10 +1,9 @@
 """Why the first line of defence has not repaired a node: with its evidence, or marked as a guess."""
 
 from collections import Counter
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
+from gpu_backstop.core.fleet.model import Event, Node, NodeClaim, NodeKind, RepairEvents
 from gpu_backstop.core.health.findings import AGENT_CONDITIONS, GPU_CONDITION
 from gpu_backstop.core.health.holds import HoldSource
 from gpu_backstop.core.health.records import MachineRecord
@@ -14,6 +13,13 @@ from gpu_backstop.core.times import format_time
 _TOLERATION = timedelta(minutes=30)
 _GPU_TOLERATION = timedelta(minutes=10)
 _EVENT_REPEATS = timedelta(minutes=20)  # while it is blocked, Karpenter says so again within this time
+
+_MAX_QUOTE = 200
+_TERMINATION_STEPS = {
+    "InstanceTerminating": "It has asked EC2 to terminate the instance",
+    "VolumesDetached": "It waits for volumes to detach",
+    "Drained": "It waits for pods to leave",
+}
 
 _NOT_KARPENTERS = {
     NodeKind.NODE_GROUP: (
@@ -27,26 +33,26 @@ _NOT_KARPENTERS = {
 
 
 class Diagnosis:
-    def __init__(self, snapshot: Snapshot, blocked_at: Mapping[str, datetime], now: datetime) -> None:
-        """`blocked_at` has the time of each node's latest NodeRepairBlocked event, by name."""
+    def __init__(self, snapshot: Snapshot, events: RepairEvents, now: datetime) -> None:
+        self._events = events
         self._snapshot = snapshot
         self._now = now
         unhealthy = [m.node for m in snapshot.everyone() if m.node and _repair_times(m.node, now)]
         self._unhealthy = Counter(node.pool for node in unhealthy)
         # The limit is the pool's, so its latest event speaks for all its nodes. An older node may have had the name.
-        events = sorted(
-            (blocked_at[node.name], node.pool)
+        blocked = sorted(
+            (event.at, node.pool)
             for node in unhealthy
-            if node.name in blocked_at and (node.created is None or blocked_at[node.name] >= node.created)
+            if (event := events.repair_blocked.get(("Node", node.name))) and event.at >= (node.created or event.at)
         )
-        self._blocked_at = {pool: at for at, pool in events}
+        self._blocked_at = {pool: at for at, pool in blocked}
 
     def why_unrepaired(self, record: MachineRecord, *, deleted_by_us: bool = False) -> str:
         if reason := _NOT_KARPENTERS.get(record.identity.kind):
             return reason
         machine = self._snapshot.machines[record.key]
         if machine.claim and machine.claim.deleting_since:
-            return self._still_deleting(machine, machine.claim.deleting_since, deleted_by_us)
+            return self._still_deleting(machine.claim, machine.claim.deleting_since, deleted_by_us)
         if machine.node is None:
             return "Karpenter repairs only instances that have a Node."
         if any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds):
@@ -54,19 +60,24 @@ class Diagnosis:
         if record.rebooting_since:
             began = format_time(record.rebooting_since, self._now)
             return f"Karpenter began to reboot it at {began} (NodeClaim condition)."
+        disruption = machine.claim.conditions.get("DisruptionReason") if machine.claim else None
+        if disruption and (disruption.status, disruption.reason) == ("True", "Unhealthy"):
+            return (
+                "Karpenter's repair is under way, and waits for a replacement (NodeClaim DisruptionReason=Unhealthy)."
+            )
         times = _repair_times(machine.node, self._now)
         if not times:
             return "Karpenter has no repair policy for this signal."
         return self._blocked(machine.node) or self._unexplained(record, min(times))
 
-    def _still_deleting(self, machine: Machine, since: datetime, by_us: bool) -> str:
+    def _still_deleting(self, claim: NodeClaim, since: datetime, by_us: bool) -> str:
         began = "We deleted the NodeClaim" if by_us else "The NodeClaim was deleted"
-        terminate_at = machine.claim.terminate_at if machine.claim else None
-        if terminate_at and terminate_at <= self._now:
-            guess = "Karpenter is down, or EC2 refuses it"
-        else:
-            guess = "pods or volumes hold up the drain, or Karpenter is down"
-        return f"{began} at {format_time(since, self._now)}, and Karpenter has not finished. Guess: {guess}."
+        lead = f"{began} at {format_time(since, self._now)}, and Karpenter has not finished."
+        if stage := _termination_stage(claim):
+            return f"{lead} {stage}"
+        if claim.terminate_at and claim.terminate_at <= self._now:
+            return f"{lead} Guess: Karpenter is down, or EC2 refuses it."
+        return f"{lead} Guess: pods or volumes hold up the drain, or Karpenter is down."
 
     def _blocked(self, node: Node) -> str | None:
         size = self._snapshot.counts.pools.get(node.pool, 0)
@@ -86,9 +97,34 @@ class Diagnosis:
             why = "Its timer restarts at each change of status" if restarted else "It waits before it repairs"
             return f"Karpenter is not due until {format_time(repair_at, self._now)}. {why}."
         due = f"Karpenter was due to repair it at {format_time(repair_at, self._now)}."
+        if event := self._objection(record, repair_at):
+            said = f'"{event.message[:_MAX_QUOTE]}" (DisruptionBlocked event at {format_time(event.at, self._now)})'
+            return f"{due} It says {said}."
         if record.identity.kind is NodeKind.AUTO_MODE:
             return f"{due} Guess: Auto Mode's controller is stuck."
         return f"{due} Guess: its NodeRepair gate is off, no replacement fits, or it is down."
+
+    def _objection(self, record: MachineRecord, repair_at: datetime) -> Event | None:
+        """Since 1.15 a repair is a disruption like any other. A pool has such events for each kind, by its name."""
+        events, identity = self._events.disruption_blocked, record.identity
+        of_pool = events.get(("NodePool", identity.pool))
+        candidates = (
+            of_pool if of_pool and "Unhealthy" in of_pool.message else None,
+            events.get(("Node", identity.name)),
+        )
+        return next((event for event in candidates if event and event.at >= repair_at), None)
+
+
+def _termination_stage(claim: NodeClaim) -> str | None:
+    """How far Karpenter says that it has come, by the last of its steps that it has begun."""
+    for name, meaning in _TERMINATION_STEPS.items():
+        condition = claim.conditions.get(name)
+        if condition and condition.status == ("True" if name == "InstanceTerminating" else "Unknown"):
+            said = ", ".join(
+                filter(None, (f"{name}={condition.status}", condition.reason if condition.reason != name else ""))
+            )
+            return f"{meaning} (NodeClaim {said[:_MAX_QUOTE]})."
+    return None
 
 
 def _repair_times(node: Node, now: datetime) -> list[datetime]:

@@ -1,25 +1,23 @@
 """A round's mail: what failed, what was done, and what the reader must do."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
 
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import Verdict
-from gpu_backstop.core.mail import commands
+from gpu_backstop.core.mail import commands, pools
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
+from gpu_backstop.core.mail.pools import MOST_POOLS
+from gpu_backstop.core.mail.report import Report, reference
+from gpu_backstop.core.mail.waits import DELAYS, NOT_YET_REMOVING, STUCK, STUCK_FOR_A_WHILE
 from gpu_backstop.core.policy import Finding
-from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import REBOOT_TAKES, Plan
-from gpu_backstop.core.removal.progress import Outcome
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
 
-_MOST_POOLS = 5
 _MOST_LINES = 4
 _SKEW = timedelta(seconds=5)  # between our clock and the API server's
 
@@ -35,75 +33,6 @@ _ACTIONS = {
     RemovalAction.DELETE_CLAIM: ("Deleted", "Delete", "NodeClaim"),
     RemovalAction.TERMINATE: ("Terminated", "Terminate", "instance"),
 }
-_DELAYS = {
-    BlockedBy.RECONNECTING: "the cluster has only just become readable again",
-    BlockedBy.BLACKOUT: "went silent with a blackout",
-    BlockedBy.UNWARNED: "this is the warning that `warn_after` asks for",
-    BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
-}
-_STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
-_NOT_YET_REMOVING = (BlockedBy.UNWARNED, BlockedBy.REBOOTING)
-# Each wait that needs a person: its words in the subject, what happened, and what to do.
-_STUCK = {
-    BlockedBy.PROTECTED: (
-        "termination protection",
-        "termination protection is on",
-        "Lift the protection, or hold the node to keep it.",
-    ),
-    BlockedBy.AUTO_MODE: (
-        "Auto Mode is stuck",
-        "only AWS can terminate an Auto Mode instance",
-        "Open an AWS support case: Auto Mode has not terminated a deleted node.",
-    ),
-    BlockedBy.UNTAGGED: (
-        "cannot remove",
-        "the instance is not tagged as this cluster's",
-        "Terminate it yourself or, if it is in no other cluster, tag it kubernetes.io/cluster/{cluster}=owned.",
-    ),
-    BlockedBy.EC2_UNREADABLE: (
-        "cannot remove",
-        "EC2 cannot be read",
-        "Check the AWS Health Dashboard, and that the functions can reach EC2.",
-    ),
-    BlockedBy.NODECLAIMS_UNREADABLE: (
-        "cannot remove",
-        "NodeClaims cannot be listed",
-        "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
-    ),
-    BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
-    BlockedBy.REBOOT_UNCONFIRMED: (
-        "reboot not confirmed",
-        "EC2 did not confirm its reboot, which is not asked for twice",
-        "Reboot it yourself if it does not come back, or hold it to keep it.",
-    ),
-    BlockedBy.WORKING: (
-        "still working, kept",
-        "still working",
-        "Find out why the working nodes are failed. Hold them to keep them longer, or remove them yourself.",
-    ),
-    BlockedBy.NOTIFY: (
-        "not removed",
-        "its settings say only to notify",
-        "Repair or remove the nodes that are only notified, or hold them to end these mails.",
-    ),
-    BlockedBy.BREAKER: (
-        "breaker tripped",
-        "stopped by the breaker",
-        "Check that these faults are real and that new nodes would work, then reset the breaker.",
-    ),
-    BlockedBy.PAUSED: ("paused", "paused", "Resume, or let the pause run out. The nodes bill meanwhile."),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    plan: Plan
-    outcomes: Mapping[str, Outcome]  # one for each node that was due
-    blocked_at: Mapping[str, datetime]
-
-
-def reference(incident: Incident) -> str:
-    return f"incident {incident.id}, mail {incident.mails + 1}"
 
 
 def round_mail(context: MailContext, report: Report) -> Mail:
@@ -123,9 +52,10 @@ class _RoundMail:
         self.would_act = [(record, step) for record, step in steps if isinstance(step, WouldAct)]
         self.waits = {record.key: self.as_told(step) for record, step in steps if isinstance(step, Wait)}
         self.waiting = grouped((r for r in self.due if r.key in self.waits), lambda r: self.waits[r.key].reason)
-        self.stuck = [reason for reason in _STUCK if reason in self.waiting]
+        self.stuck = [reason for reason in STUCK if reason in self.waiting]
         self.in_blackout = bool(context.state.probe.blackouts) or BlockedBy.BLACKOUT in self.waiting
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
+        self.churning = [pool for pool in report.pools if pools.needs_action(pool)]
         self.next_round = report.plan.incident.next_round_at(self.policy, self.now)
 
     def as_told(self, wait: Wait) -> Wait:
@@ -137,16 +67,21 @@ class _RoundMail:
         context = self.context
         bill = context.prices.bill_for(self.failed, self.now)
         action_needed = bool(
-            self.stuck or self.would_act or self.tripped or self.in_blackout or context.snapshot.ec2_error
+            self.stuck
+            or self.would_act
+            or self.tripped
+            or self.in_blackout
+            or context.snapshot.ec2_error
+            or self.churning
         )
         findings = {record.finding for record in self.failed}
         state = f"{nodes(len(self.failed), self.policy)} {'down' if findings == {Finding.DOWN} else 'failed'}"
-        headline = f"{state}{hourly(bill)}" if self.failed else "Incident still open"
+        headline = f"{state}{hourly(bill)}: {self.verdict()}" if self.failed else self.headline_without_nodes()
         listed = {record.key for record in self.failed}
         return compose(
             MailKind.INCIDENT,
             context.site,
-            f"{headline}: {self.verdict()}, {'' if action_needed else 'no '}action needed",
+            f"{headline}, {'' if action_needed else 'no '}action needed",
             [
                 *self.stories(),
                 [
@@ -163,15 +98,21 @@ class _RoundMail:
                 list_nodes(self.failed, self.now, lambda _: ()),
                 context.list_with_fates("ALSO FAILED", (r for r in context.failed() if r.key not in listed)),
                 context.out_of_scope(),
+                *(pools.pool_commands(context, pool) for pool in self.report.pools[:MOST_POOLS]),
                 self.commands(),
             ],
             action_needed=action_needed,
             ref=reference(self.report.plan.incident),
         )
 
+    def headline_without_nodes(self) -> str:
+        if self.report.pools and not self.context.snapshot.ec2_error:
+            return pools.headline((self.churning or self.report.pools)[0].churn)
+        return f"Incident still open: {self.verdict()}"
+
     def verdict(self) -> str:
         if self.stuck:
-            return _STUCK[self.stuck[0]][0]
+            return STUCK[self.stuck[0]][0]
         if self.would_act:
             only_reboots = all(step.action is RemovalAction.REBOOT for _, step in self.would_act)
             return f"dry run, would {'reboot' if only_reboots else 'remove'}"
@@ -181,24 +122,29 @@ class _RoundMail:
             return "EC2 unreadable"
         if self.in_blackout:
             return "blackout, removing" if self.acted else "blackout"
+        if self.churning:
+            return "pool capped" if all(pool.churn.is_capped for pool in self.churning) else "relaunch loop"
         actions = {step.action for _, step in self.acted}
         if actions == {RemovalAction.TERMINATE}:
             return "terminated"
-        if actions - {RemovalAction.REBOOT} or self.waiting.keys() - {BlockedBy.CHANGED, *_NOT_YET_REMOVING}:
+        if actions - {RemovalAction.REBOOT} or self.waiting.keys() - {BlockedBy.CHANGED, *NOT_YET_REMOVING}:
             return "removing"
         return "rebooting" if actions or BlockedBy.REBOOTING in self.waiting else "watching"
 
     def stories(self) -> Iterator[list[str]]:
         snapshot = self.context.snapshot
-        diagnosis = Diagnosis(snapshot, self.report.blocked_at, self.now)
-        pools = list(grouped(self.failed, lambda record: (record.identity.pool, record.finding)).values())
-        for records in pools[:_MOST_POOLS]:
+        diagnosis = Diagnosis(snapshot, self.report.events, self.now)
+        alike = list(grouped(self.failed, lambda record: (record.identity.pool, record.finding)).values())
+        for records in alike[:MOST_POOLS]:
             reasons = grouped(records, lambda r: diagnosis.why_unrepaired(r, deleted_by_us=self.deleted_by_us(r)))
             lines = [why if len(reasons) == 1 else f"{names(members)}: {why}" for why, members in reasons.items()]
             yield [self.lead(records), *_cut(lines)]
-        if len(pools) > _MOST_POOLS:
-            yield [f"And {count(sum(map(len, pools[_MOST_POOLS:])), 'more node')} in other pools."]
+        if len(alike) > MOST_POOLS:
+            yield [f"And {count(sum(map(len, alike[MOST_POOLS:])), 'more node')} in other pools."]
         yield describe_blackouts(self.context.state.probe.blackouts)
+        yield from (pools.describe_pool(self.context, pool) for pool in self.report.pools[:MOST_POOLS])
+        if others := [pool.churn.pool for pool in self.report.pools[MOST_POOLS:]]:
+            yield [f"`gpu-backstop status` shows the other pools that churn or are capped: {join_first(others)}."]
 
     def deleted_by_us(self, record: MachineRecord) -> bool:
         removal = self.context.state.removals.get(record.key)
@@ -229,10 +175,10 @@ class _RoundMail:
     def obstacles(self) -> list[str]:
         lines = [self.context.describe_breaker()] if self.tripped else []
         lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.waiting else []
-        for_a_while = (record for reason in _STUCK_FOR_A_WHILE for record in self.waiting.get(reason, ()))
-        lines += self.with_fates(for_a_while, lambda record: _STUCK[self.waits[record.key].reason][1])
-        for reason in (reason for reason in self.stuck if reason not in _STUCK_FOR_A_WHILE):
-            what, causes = _STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
+        for_a_while = (record for reason in STUCK_FOR_A_WHILE for record in self.waiting.get(reason, ()))
+        lines += self.with_fates(for_a_while, lambda record: STUCK[self.waits[record.key].reason][1])
+        for reason in (reason for reason in self.stuck if reason not in STUCK_FOR_A_WHILE):
+            what, causes = STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
             lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
         if error := self.context.snapshot.ec2_error:
             lines.append(f"EC2 cannot confirm that any instance has stopped: {error}")
@@ -248,10 +194,10 @@ class _RoundMail:
         lines = [
             f"{names(self.waiting[reason])}: {what}." for reason, what in phrases.items() if reason in self.waiting
         ]
-        delayed = (record for reason in _DELAYS for record in self.waiting.get(reason, ()))
-        lines += self.with_fates(delayed, lambda record: _DELAYS[self.waits[record.key].reason])
+        delayed = (record for reason in DELAYS for record in self.waiting.get(reason, ()))
+        lines += self.with_fates(delayed, lambda record: DELAYS[self.waits[record.key].reason])
         rebooted = [record for record, step in self.acted if step.action is RemovalAction.REBOOT]
-        lines += self.with_fates(rebooted, lambda _: _DELAYS[BlockedBy.REBOOTING])
+        lines += self.with_fates(rebooted, lambda _: DELAYS[BlockedBy.REBOOTING])
         return lines + self.with_fates(self.report.plan.too_young, self.why_too_young)
 
     def why_too_young(self, record: MachineRecord) -> str:
@@ -274,12 +220,15 @@ class _RoundMail:
         stuck |= {BlockedBy.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
         stuck |= {BlockedBy.EC2_UNREADABLE: None} if self.context.snapshot.ec2_error else {}
         at = self.context.at(self.next_round)
-        requests = [_STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
+        requests = [STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
         requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
         if self.in_blackout:
             may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, self.failed))
             keep = " To keep them, pause the backstop (below)." if may_go else ""
             requests.append(f"Find out why the nodes are silent.{keep}")
+        requests += dict.fromkeys(line for pool in self.churning[:MOST_POOLS] for line in pools.requests(pool))
+        if quiet_until := self.context.state.incident.quiet_until:
+            return [*requests, f"Next mail at {self.context.at(quiet_until)}, or sooner if something changes."]
         if requests:
             return [*requests, f"Next mail at {at}."]
         steps: list[Acted | Wait] = [*(step for _, step in self.acted), *self.waits.values()]
@@ -288,21 +237,21 @@ class _RoundMail:
             return [f"Nothing now. We check again at {at}, and mail either way."]
         last_resort = self.report.plan.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
         is_rebooting = any(step.action is RemovalAction.REBOOT for _, step in self.acted)
-        has_more_to_come = self.report.plan.too_young or is_rebooting or self.waiting.keys() & _DELAYS.keys()
+        has_more_to_come = self.report.plan.too_young or is_rebooting or self.waiting.keys() & DELAYS.keys()
         if last_resort == self.next_round and not has_more_to_come:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
 
     def impact(self) -> list[str]:
         snapshot = self.context.snapshot
-        not_ready = grouped((m.node for m in snapshot.everyone() if m.node and not m.node.is_ready), lambda n: n.pool)
+        ready = snapshot.ready_by_pool()
         lines = []
-        for pool, records in list(grouped(self.failed, lambda record: record.identity.pool).items())[:_MOST_POOLS]:
+        for pool, records in list(grouped(self.failed, lambda record: record.identity.pool).items())[:MOST_POOLS]:
             if pool and (size := snapshot.counts.pools.get(pool)):
                 began = self.now - max(record.failed_for(self.now) for record in records)
                 newest = snapshot.counts.newest.get(pool)
                 news = f"a node joined at {self.context.at(newest)}" if newest and newest > began else "no new node yet"
-                lines.append(f"Pool {pool}: {size - len(not_ready.get(pool, ())):,} of {size:,} Ready, {news}.")
+                lines.append(f"Pool {pool}: {ready[pool]:,} of {size:,} Ready, {news}.")
         pods = tallied(pod for outcome in self.report.outcomes.values() for pod in outcome.summary.workloads)
         return [*lines, f"Pods hit: {pods}."] if pods else lines
 

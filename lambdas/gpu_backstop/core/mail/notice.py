@@ -1,28 +1,29 @@
 """The digest of what opens no incident."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpu_backstop.core.alerts.notices import Digest
 from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.fleet.model import RepairEvents
 from gpu_backstop.core.health.blackouts import widest
-from gpu_backstop.core.health.churn import Churn
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
+from gpu_backstop.core.mail.pools import describe_pool, pool_commands, requests
 from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
-from gpu_backstop.core.wording import cost_lines, count, hourly, join_first, nodes
+from gpu_backstop.core.wording import cost_lines, hourly, nodes
 
-_MOST_POOLS = 5
 _ON_PURPOSE = {SpareReason.HELD, SpareReason.SET_ASIDE}
 
 
-def notice_mail(context: MailContext, digest: Digest) -> Mail:
+def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport] = ()) -> Mail:
     site, policy, now = context.site, context.policy, context.now
     listed = {
         record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up, *digest.silent)
@@ -41,7 +42,7 @@ def notice_mail(context: MailContext, digest: Digest) -> Mail:
         [
             [context.describe_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
             _blackout(context, digest),
-            *(_churn(context, churn) for churn in digest.churns[:_MOST_POOLS]),
+            *([*describe_pool(context, pool), *requests(pool), *pool_commands(context, pool)] for pool in pools),
             context.list_with_fates(
                 "The backstop has just started, and found these failed. Their clocks start now.",
                 digest.found_at_install,
@@ -99,27 +100,12 @@ def _blackout(context: MailContext, digest: Digest) -> list[str]:
     return [*lines, removal, *context.list_with_fates("", digest.silent)]
 
 
-def _churn(context: MailContext, churn: Churn) -> list[str]:
-    pool = f" of pool {churn.pool}" if churn.pool else ""
-    amis, zones = {identity.ami for identity in churn.lost}, {identity.zone for identity in churn.lost}
-    shared = [
-        f"{what} {min(values)}" for what, values in (("AMI", amis), ("zone", zones)) if len(values) == 1 and all(values)
-    ]
-    return [
-        f"Churn: {count(len(churn.lost), 'new instance')}{pool} failed and went within 3 hours, without ever working.",
-        "Replacing them saves nothing: each new one bills, and fails too.",
-        f"They share {' and '.join(shared)}." if shared else "They share no AMI or zone.",
-        f"Instances: {join_first([identity.key for identity in churn.lost])}.",
-        *commands.cap_pool(context.site, churn.lost[0]),
-    ]
-
-
 def _spared(context: MailContext, digest: Digest) -> list[str]:
     if not digest.spared:
         return []
     policy, now = context.policy, context.now
     deadline = min(record.rule(policy).alert_after for record in digest.spared)
-    diagnosis = Diagnosis(context.snapshot, {}, now)
+    diagnosis = Diagnosis(context.snapshot, RepairEvents(), now)
 
     def notes(record: MachineRecord) -> list[str]:
         would_cordon = policy.quarantine and policy.dry_run and record.finding is Finding.DEGRADED

@@ -8,11 +8,12 @@ from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCau
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.ledger_state import BLIND_FOR, RECONNECT_GRACE, ProbeState
+from gpu_backstop.core.ledger_state import BLIND_FOR, RECONNECT_GRACE, LedgerState
 from gpu_backstop.core.mail import commands
-from gpu_backstop.core.mail.incident import reference
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
+from gpu_backstop.core.mail.pools import headline
+from gpu_backstop.core.mail.report import reference
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
@@ -83,7 +84,8 @@ def blind_mail(site: Site, system: System, outage: Outage, failure: ReadFailure,
     )
 
 
-def sight_mail(site: Site, system: System, probe: ProbeState, policy: Policy, now: datetime) -> Mail:
+def sight_mail(site: Site, system: System, state: LedgerState, policy: Policy, now: datetime) -> Mail:
+    probe = state.probe
     unseen = format_duration(now - (probe.outages[system].since or now))
     lines = [
         f"The backstop can read {system} again, after {unseen}.",
@@ -91,13 +93,14 @@ def sight_mail(site: Site, system: System, probe: ProbeState, policy: Policy, no
     ]
     if probe.seeing_since and now < (until := probe.seeing_since + RECONNECT_GRACE) and policy.removes_nodes:
         lines.append(f"Nothing is removed before {format_time(until, now)}, so that kubelets can reconnect.")
-    is_dark = bool(probe.blackouts)
+    churning = [f"{headline(churn)}." for churn in state.churns(state.plan(policy, now))]
+    trouble = "blackout" if probe.blackouts else "churn" if churning else ""
     return compose(
         MailKind.WATCHDOG,
         site,
-        f"The backstop can read {system} again: {'blackout, ' if is_dark else 'no '}action needed",
-        [lines, describe_blackouts(probe.blackouts), _pause(site, policy, now) if is_dark else []],
-        action_needed=is_dark,
+        f"The backstop can read {system} again: {f'{trouble}, ' if trouble else 'no '}action needed",
+        [lines, describe_blackouts(probe.blackouts), churning, _pause(site, policy, now) if probe.blackouts else []],
+        action_needed=bool(trouble),
     )
 
 

@@ -50,7 +50,7 @@ def is_leftover(machine: Machine) -> bool:
     """A Node object with no machine behind it. While it is only shutting down its pods may still hold their volumes."""
     node = machine.node
     is_gone = machine.state is InstanceState.GONE
-    return is_gone and node is not None and node.legible and not node.is_ready and not node.deleting
+    return is_gone and node is not None and node.legible and not node.is_ready
 
 
 def _through_karpenter(

@@ -10,7 +10,7 @@ from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
-from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up
+from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up, open_for_a_pool
 from gpu_backstop.core.removal.plan import NEVER, Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -56,26 +56,28 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
     plan = replace(plan, records=involved)
     quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
     slow = _play(plan, brakes, pending, removals_work=False)
-    soonest = _if_it_opens_late(plan, brakes, pending)
+    late = _play(plan, brakes, pending, removals_work=False, lag=PROBE_PERIOD) if _may_open_late(plan) else {}
     for key, record in pending.items():
-        earliest, latest = min(quick[key], slow[key], soonest.get(key, NEVER)), max(quick[key], slow[key])
+        earliest, latest = sorted((quick[key], slow[key]))
+        if late.get(key, NEVER) < earliest:
+            earliest = max(late[key] - PROBE_PERIOD, _not_before(record, plan, brakes))
         forecasts[key] = Due(earliest, latest, plan.is_worth_rebooting(record, earliest))
     return forecasts
 
 
-def _if_it_opens_late(plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord]) -> dict[str, datetime]:
+def _may_open_late(plan: Plan) -> bool:
     """No alarm announces the end of a hold or a boot. The next probe opens that incident, when more may be due."""
-    if plan.incident.opened_at or not any(spared_until(r, plan.policy, plan.at) for r in plan.records.values()):
-        return {}
-    times = _play(plan, brakes, pending, removals_work=False, lag=PROBE_PERIOD)
-    return {key: max(at - PROBE_PERIOD, _not_before(pending[key], plan, brakes)) for key, at in times.items()}
+    policy, now, records = plan.policy, plan.at, plan.records.values()
+    opening = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=NEVER)
+    return plan.incident.opened_at is None and any(spared_until(record, policy, now) == opening for record in records)
 
 
 def _play(
     plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool, lag: timedelta = timedelta()
 ) -> dict[str, datetime]:
-    """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
+    """If `removals_work`, a node is gone by the round after its first step, and no pool churns. If not, it stays."""
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
+    plan = replace(plan, kept_open=plan.kept_open and not removals_work)
     records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
     for record in plan.due if removals_work else ():
         if (
@@ -84,6 +86,8 @@ def _play(
             and record.key not in pending
         ):
             del records[record.key]
+    if plan.opens_now and incident.opened_at is None:
+        incident = open_for_a_pool(Incident(due_at=now))
     for _ in range(_MOST_ROUNDS):
         if not pending:
             break
@@ -106,7 +110,7 @@ def _play(
             continue
         incident = replace(plan.remembered_in(incident), mails=incident.mails + 1)
         # While a node stays due the incident stays open, so rounds in which nothing can happen are skipped.
-        stays_open = any(record.key in records for record in plan.due)
+        stays_open = plan.kept_open or any(record.key in records for record in plan.due)
         idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
         # The round before that one is played too, as its mail may be the warning that `warn_after` asks for.
         after = max(now, idle_until - policy.repeat_every - timedelta.resolution) if stays_open else now

@@ -43,6 +43,9 @@ class Incident:
     warned_in_dry_run: bool = False  # those mails said "would"
     working: tuple[str, ...] = ()  # at the latest round; they stay so while GPU power cannot be read
     seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
+    pools: tuple[str, ...] = ()  # that have had a node due
+    quiet_until: datetime | None = None  # as the latest mail said: no other comes before, unless there is news
+    stranded_caps: tuple[str, ...] = ()  # as it named them
 
     @property
     def id(self) -> str | None:
@@ -71,7 +74,7 @@ def claim(incident: Incident, execution: str, due: datetime | None, policy: Poli
         return Incident(holder=execution, claimed_at=now, due_at=due) if due else incident
     # Whether the last holder's mail went out is unknown, so its round is run again.
     phase = Phase.BACKLOG if incident.phase is Phase.BACKLOG else Phase.WAITING
-    return replace(incident, holder=execution, claimed_at=now, steps=0, phase=phase)
+    return replace(incident, holder=execution, claimed_at=now, steps=0, phase=phase, quiet_until=None)
 
 
 def sleeps_too_long(incident: Incident, policy: Policy, now: datetime) -> bool:
@@ -105,6 +108,11 @@ def open_if_overdue(incident: Incident, records: Iterable[MachineRecord], policy
     return open_(incident) if is_real else release(incident)
 
 
+def open_for_a_pool(incident: Incident) -> Incident:
+    """No rule has had an overdue node, so none takes others along."""
+    return replace(open_(incident), rules=())
+
+
 def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime | None:
     """When a round whose scan failed tries it again. None once it has to mail with what it has."""
     began, again = max(incident.due_at or now, incident.claimed_at or now), now + READ_AGAIN_AFTER
@@ -113,8 +121,16 @@ def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime
     )
 
 
-def await_mail(incident: Incident, backlog: Iterable[str], *, closing: bool) -> Incident:
-    return replace(incident, phase=Phase.CLOSING if closing else Phase.MAILING, backlog=tuple(backlog)[:MAX_BACKLOG])
+def await_mail(
+    incident: Incident, backlog: Iterable[str], *, closing: bool, quiet_until: datetime | None = None
+) -> Incident:
+    phase = Phase.CLOSING if closing else Phase.MAILING
+    return replace(incident, phase=phase, backlog=tuple(backlog)[:MAX_BACKLOG], quiet_until=quiet_until)
+
+
+def is_quiet(incident: Incident, now: datetime) -> bool:
+    """In any other phase, the mail that announced the quiet may not have gone."""
+    return incident.phase is Phase.WAITING and now < (incident.quiet_until or now)
 
 
 def mailed(incident: Incident, policy: Policy, now: datetime) -> Incident:
@@ -139,6 +155,7 @@ def after_batch(incident: Incident, backlog: Iterable[str], policy: Policy, now:
 
 def crashed(incident: Incident, policy: Policy, now: datetime) -> Incident:
     """The fallback mail has gone out, so there is an incident now, and it is owed a closing mail."""
+    incident = replace(incident, quiet_until=None)
     if incident.phase is Phase.WAITING and incident.due_at and incident.due_at > now:
         return open_(incident)  # the round that is due was not the step that crashed
     return after_batch(replace(open_(incident), mails=incident.mails + 1), (), policy, now)
@@ -155,5 +172,5 @@ def has_lost_its_holder(incident: Incident, is_running: bool | None, now: dateti
     return now - (incident.claimed_at or now) >= _UNKNOWN_FOR if is_running is None else not is_running
 
 
-def needs_execution(incident: Incident, *, overdue: bool) -> bool:
-    return incident.holder is None and (overdue or incident.opened_at is not None)
+def needs_execution(incident: Incident, *, is_due: bool) -> bool:
+    return incident.holder is None and (is_due or incident.opened_at is not None)

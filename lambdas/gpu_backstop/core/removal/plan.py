@@ -22,6 +22,7 @@ REBOOT_TAKES = timedelta(minutes=20)
 BETWEEN_REBOOTS = timedelta(days=1)
 # In an incident this old a new failure is unlikely to share a cause with the one that opened it.
 _OLD_INCIDENT = timedelta(hours=1)
+_MOST_POOLS = 20
 _MOST_REMEMBERED = 1_500  # of each kind: they share the incident's 400 KB item with the backlog
 
 
@@ -35,6 +36,8 @@ class Plan:
     blackouts: tuple[Blackout, ...]
     not_before: datetime | None  # set after a time in which the cluster could not be read
     at: datetime
+    kept_open: bool = False  # by a pool that churns or is capped
+    opens_now: bool = False  # for such a pool, though nothing is overdue
 
     # Is it due?
 
@@ -88,6 +91,14 @@ class Plan:
         }
         return {reason: until for reason, until in untils.items() if until}
 
+    def is_about_to_remove(self, record: MachineRecord) -> bool:
+        """In this round, if no brake holds."""
+        if not (self.incident.opened_at and self.is_due(record, self.removals.get(record.key), self.at)):
+            return False
+        delays = (until for reason, until in self.delays(record).items() if reason is not BlockedBy.RECONNECTING)
+        is_kept = self.is_only_mailed(record) or any(self.at < until for until in delays)
+        return not (is_kept or self.is_worth_rebooting(record, self.at))
+
     def warned_until(self, record: MachineRecord) -> datetime | None:
         """A node that went silent with a blackout goes only after a notice has warned of it for `repeat_every`."""
         if not (record.clock and record.clock.in_blackout):
@@ -114,10 +125,14 @@ class Plan:
     # What becomes of the incident?
 
     @property
-    def is_over(self) -> bool:
+    def has_work(self) -> bool:
         # A round that is run again after a crash still owes the mail about what it did.
         rounds = [*(one.round for one in self.removals.values()), *(one.round for one in self.reboots.values())]
-        return not (self.due or self.incident.due_at in rounds or any(map(self._is_worth_waiting_for, self.too_young)))
+        return bool(self.due) or self.incident.due_at in rounds or any(map(self._is_worth_waiting_for, self.too_young))
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.has_work or self.kept_open)
 
     def remembered_in(self, incident: Incident) -> Incident:
         """With what later rounds need to know of this one."""
@@ -128,6 +143,7 @@ class Plan:
         return replace(
             incident,
             rules=tuple(sorted(rules | (self._earlier_rules if incident.mails else set()))),
+            pools=tuple(islice(dict.fromkeys((*incident.pools, *(r.identity.pool for r in self.due))), _MOST_POOLS)),
             waited_for=dict(islice(waited_for.items(), _MOST_REMEMBERED)),
             warned={key: self._warned.get(key, incident.mails + 1) for key in islice(warned, _MOST_REMEMBERED)},
             warned_in_dry_run=self.policy.dry_run,

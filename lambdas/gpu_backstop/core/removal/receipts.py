@@ -48,7 +48,11 @@ def pod_entry(metadata: Json) -> Json:
 def workloads(pods: Iterable[Json]) -> tuple[str, ...]:
     """Without the pods that every node has."""
     own = (pod for pod in pods if not any(owner["kind"] in ("DaemonSet", "Node") for owner in pod["owners"]))
-    return tuple(f"{pod['namespace']}/{pod['workload']}"[:120] for pod in own)[:_MOST_WORKLOADS]
+    return tuple(map(workload_of, own))[:_MOST_WORKLOADS]
+
+
+def workload_of(pod: Json) -> str:
+    return f"{pod['namespace']}/{pod['workload']}"[:120]
 
 
 def event_entry(event: Json) -> Json:

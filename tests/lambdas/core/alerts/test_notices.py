@@ -16,7 +16,8 @@ def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breake
     rules, state, told, sent = policy(**settings), LedgerState(), NoticeHistory(installed=installed), {}
     for minute in range(until + 1):
         state = changed(probed(state, fleet_at(minute), minute, rules), breaker=breaker_at(minute))
-        digest, told = review(state.plan(rules, at(minute)), state.brakes, told)
+        plan = state.plan(rules, at(minute))
+        digest, told = review(plan, state.churns(plan), state.brakes, told)
         if digest:
             sent[minute] = digest
             records, told = after_sending(digest, state.records, told, at(minute))
@@ -71,8 +72,8 @@ def test_a_node_that_fails_after_a_clean_install_is_no_part_of_it():
 
 def test_an_install_notice_that_could_not_be_sent_is_still_due():
     _, state = ledger([machine()], 0)
-    _, told = review(state.plan(policy(), at(0)), state.brakes, NoticeHistory())
-    assert review(state.plan(policy(), at(1)), state.brakes, told)[0].found_at_install
+    _, told = review(state.plan(policy(), at(0)), (), state.brakes, NoticeHistory())
+    assert review(state.plan(policy(), at(1)), (), state.brakes, told)[0].found_at_install
 
 
 def test_a_heads_up_comes_once_and_only_for_removable_nodes():
@@ -172,6 +173,6 @@ def test_a_cluster_that_comes_and_goes_costs_one_pair_of_mails_an_hour():
 
 def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
     _, state = ledger([degraded()], 45)
-    digest, told = review(state.plan(policy(), at(45)), state.brakes, NoticeHistory(installed=True))
+    digest, told = review(state.plan(policy(), at(45)), (), state.brakes, NoticeHistory(installed=True))
     marked, _ = after_sending(digest, state.records, told, at(45))
-    assert review(changed(state, records=marked).plan(policy(), at(46)), state.brakes, told)[0]
+    assert review(changed(state, records=marked).plan(policy(), at(46)), (), state.brakes, told)[0]

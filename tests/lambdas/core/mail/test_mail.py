@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gpu_backstop.core.alerts.notices import NoticeHistory, review
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, InstanceState, Machine
+from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, Event, InstanceState, Machine, RepairEvents
 from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.signs_of_life import GpuPower, judge
@@ -19,8 +19,9 @@ from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.closing import closing_mail
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.mail.incident import Report, round_mail
+from gpu_backstop.core.mail.incident import round_mail
 from gpu_backstop.core.mail.notice import notice_mail
+from gpu_backstop.core.mail.report import Report
 from gpu_backstop.core.mail.watchdog import (
     Check,
     blind_mail,
@@ -30,6 +31,7 @@ from gpu_backstop.core.mail.watchdog import (
     self_check_mail,
     sight_mail,
 )
+from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.removal.brakes import Breaker, Pause
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Outcome, Reboot, ReceiptSummary
@@ -83,13 +85,17 @@ def removed(number, rung=RemovalAction.DELETE_CLAIM, seen=None, **fields):
     return changed(removal(rung), identity=identity, traces=TRACES, **fields)
 
 
+def blocked(times):
+    return RepairEvents({("Node", name): Event(time) for name, time in (times or {}).items()})
+
+
 def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=None, learnt=lambda s: s, **options):
     seen = context(machines, now, removals=removals, **options)
     seen = changed(seen, state=learnt(seen.state))
     plan = changed(seen.state, incident=incident(now)).plan(seen.policy, at(now))
     outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
     afterwards = changed(seen.state, incident=incident(now + 15))
-    return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked_at or {}))
+    return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked(blocked_at)))
 
 
 def with_signs(state):
@@ -104,15 +110,30 @@ def with_reboot(state):
     return changed(state, reboots={key: Reboot(state.records[key].identity, at(45), at(45), done=True)})
 
 
+def closed(seen, **found):
+    return closing_mail(seen, Report(changed(seen.state, incident=incident(60)).plan(seen.policy, at(60)), **found))
+
+
 def of_closing(machines, removals, **options):
-    return closing_mail(context(machines, 60, removals=removals, **options), incident(60))
+    return closed(context(machines, 60, removals=removals, **options))
 
 
 def of_notice(machines, now=45, told=None, lost=(), **options):
     seen, told = context(machines, now, **options), told or NoticeHistory(installed=True)
-    records = {**seen.state.records, **{identity.key: MachineRecord(identity, lost=True) for identity in lost}}
-    digest, _ = review(changed(seen.state, records=records).plan(seen.policy, at(now)), seen.state.brakes, told)
-    return notice_mail(seen, digest)
+    gone = {one.key: MachineRecord(changed(one, started=at(0)), lost=True, lost_at=at(30)) for one in lost}
+    state = changed(seen.state, records={**seen.state.records, **gone})
+    state = (
+        state.after_scan(
+            changed(seen.snapshot, machines={**seen.snapshot.machines, **{key: Machine(key) for key in gone}}),
+            seen.policy,
+            at(now),
+        )
+        if gone
+        else state
+    )
+    plan = state.plan(seen.policy, at(now))
+    digest, _ = review(plan, state.churns(plan), seen.state.brakes, told)
+    return notice_mail(seen, digest, [PoolReport(churn, error="HTTP 403: forbidden") for churn in digest.churns])
 
 
 def plain(number, **fields):
@@ -215,9 +236,13 @@ MAILS = {
     "blind-to-ec2": lambda: blind_mail(
         SITE, System.EC2, Outage(at(0)), ReadFailure(ReadFailureCause.EC2, "Unavailable"), policy(), at(10)
     ),
-    "sight-is-back": lambda: sight_mail(SITE, System.CLUSTER, SEEING_AGAIN, policy(), at(50)),
+    "sight-is-back": lambda: sight_mail(SITE, System.CLUSTER, LedgerState(SEEING_AGAIN), policy(), at(50)),
     "sight-is-back-in-a-blackout": lambda: sight_mail(
-        SITE, System.CLUSTER, changed(SEEING_AGAIN, blackouts=(Blackout("the cluster", 8, 8, at(1)),)), policy(), at(50)
+        SITE,
+        System.CLUSTER,
+        LedgerState(changed(SEEING_AGAIN, blackouts=(Blackout("the cluster", 8, 8, at(1)),))),
+        policy(),
+        at(50),
     ),
     "blind-to-nodeclaims": lambda: blind_mail(SITE, System.NODECLAIMS, Outage(at(0)), DENIED, policy(), at(10)),
     "blind-round": lambda: blind_round_mail(
@@ -275,10 +300,7 @@ def test_a_blackouts_mail_asks_for_a_pause_only_if_its_nodes_could_go(blackout, 
 def test_the_all_clear_does_not_claim_that_a_reboot_mended_a_node_that_may_be_gone():
     seen = context(WELL, 60)
     state = changed(seen.state, reboots=with_reboot(context([machine(1)], 45).state).reboots)
-    assert (
-        "Rebooted, and since then recovered or gone: gpu-1."
-        in closing_mail(changed(seen, state=state), incident(60)).body
-    )
+    assert "Rebooted, and since then recovered or gone: gpu-1." in closed(changed(seen, state=state)).body
 
 
 def assert_fits_aws(mail):
@@ -326,12 +348,12 @@ SOUND = {"KernelReady": condition("True"), "MemoryPressure": condition("False")}
 def test_karpenters_timer_is_blamed_when_ours_has_outrun_it():
     snapshot, _ = scan([machine(1, since=40)], 45)
     flapper = watch((0, machine()), (40, machine(since=40)), until=45)
-    assert "Its timer restarts" in Diagnosis(snapshot, {}, at(45)).why_unrepaired(flapper)
+    assert "Its timer restarts" in Diagnosis(snapshot, RepairEvents(), at(45)).why_unrepaired(flapper)
 
 
 def why(machines, now=45, blocked_at=None):
     snapshot, records = scan(machines, now)
-    return Diagnosis(snapshot, blocked_at or {}, at(now)).why_unrepaired(records[instance_id(1)])
+    return Diagnosis(snapshot, blocked(blocked_at), at(now)).why_unrepaired(records[instance_id(1)])
 
 
 @pytest.mark.parametrize(
@@ -383,3 +405,53 @@ def test_the_bus_event_reads_as_it_is_documented():
     detail = round_event(state, mail, {instance_id(1): Outcome(DELETED)}, seen.prices, at(45))
     page = (ROOT / "docs/mail.md").read_text()
     assert json.loads(json.dumps(detail)) == json.loads(page.split("```json\n")[1].split("```")[0])
+
+
+@pytest.mark.parametrize(
+    ("conditions", "said"),
+    [
+        (
+            {"Drained": condition("Unknown", 45, "Draining")},
+            "It waits for pods to leave (NodeClaim Drained=Unknown, Draining).",
+        ),
+        (
+            {"Drained": condition("True", 46), "VolumesDetached": condition("Unknown", 46, "AwaitingVolumeDetachment")},
+            "It waits for volumes to detach (NodeClaim VolumesDetached=Unknown, AwaitingVolumeDetachment).",
+        ),
+        (
+            {"InstanceTerminating": condition("True", 46)},
+            "terminate the instance (NodeClaim InstanceTerminating=True).",
+        ),
+        ({}, "Guess: Karpenter is down, or EC2 refuses it."),
+    ],
+)
+def test_a_deletion_that_has_not_finished_is_explained_by_the_nodeclaim_if_it_can_be(conditions, said):
+    snapshot, records = scan([changed(machine(), claim=claim(1, 45, 45, conditions=conditions)), *WELL], 60)
+    assert Diagnosis(snapshot, RepairEvents(), at(60)).why_unrepaired(records[instance_id(1)]).endswith(said)
+
+
+@pytest.mark.parametrize(
+    ("subject", "minute", "message", "is_quoted"),
+    [
+        (
+            ("NodePool", "gpu"),
+            44,
+            "No allowed disruptions for disruption reason Unhealthy due to blocking budget",
+            True,
+        ),
+        (("NodePool", "gpu"), 44, "No allowed disruptions for disruption reason Drifted due to blocking budget", False),
+        (("Node", "gpu-1"), 44, "no replacement can be scheduled", True),
+        (("Node", "gpu-1"), 20, "from before the repair was due", False),
+    ],
+)
+def test_karpenters_own_objection_takes_the_place_of_a_guess(subject, minute, message, is_quoted):
+    snapshot, records = scan([machine(), *WELL], 45)
+    events = RepairEvents(disruption_blocked={subject: Event(at(minute), message)})
+    said = Diagnosis(snapshot, events, at(45)).why_unrepaired(records[instance_id(1)])
+    assert (message in said, "Guess" in said) == (is_quoted, not is_quoted)
+
+
+def test_a_repair_that_is_under_way_is_named():
+    repairing = claim(conditions={"DisruptionReason": condition("True", 30, "Unhealthy")})
+    snapshot, records = scan([changed(machine(), claim=repairing), *WELL], 45)
+    assert "repair is under way" in Diagnosis(snapshot, RepairEvents(), at(45)).why_unrepaired(records[instance_id(1)])

@@ -131,7 +131,7 @@ def test_a_ready_node_with_no_nodeclaim_is_cordoned_and_terminated_after_the_gra
         (DOWN, InstanceState.SHUTTING_DOWN, False),
         (DOWN, InstanceState.STOPPED, False),
         (machine(ready="True"), InstanceState.GONE, False),
-        (machine(deleting=True), InstanceState.GONE, False),
+        (machine(deleting=True), InstanceState.GONE, True),
         (machine(ready=None, legible=False), InstanceState.GONE, False),
         (changed(DOWN, node=None), InstanceState.GONE, False),
     ],

@@ -1,0 +1,45 @@
+"""New instances that went without ever having worked. Enough of them in one pool are churn."""
+
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.holds import HoldSource
+from gpu_backstop.core.health.records import MachineRecord
+
+CHURN_WINDOW = timedelta(hours=3)
+_SOONEST_REPAIR = timedelta(minutes=10)  # a spot instance that went sooner after it failed was not repaired, but taken
+
+
+def is_recent(record: MachineRecord, now: datetime) -> bool:
+    return record.identity.started is not None and now - record.identity.started <= CHURN_WINDOW
+
+
+def after_it_went(machine: Machine, before: MachineRecord | None, times: ScanTimes) -> MachineRecord | None:
+    """What is still worth remembering of an instance that no longer runs."""
+    if before is None or not is_recent(before, times.now):
+        return None
+    if before.lost:
+        return before
+    if not (before.clock and before.never_well):
+        return None
+    if before.identity.spot and before.was_ready and before.clock.unbroken(times.previous) < _SOONEST_REPAIR:
+        return None
+    return MachineRecord(
+        before.identity,
+        lost=True,
+        lost_at=times.between(machine.instance.stopped if machine.instance else None) or times.previous,
+        loss_seen_at=times.now,
+        holds=tuple(hold for hold in before.holds if hold.source is HoldSource.EXCLUDE),
+        rules=before.rules,
+    )
+
+
+def was_ready(machine: Machine, before: MachineRecord | None, times: ScanTimes) -> bool:
+    """A Node that the previous probe saw, and kept no record of, was healthy then."""
+    node = machine.node
+    if node and node.is_ready:
+        return True
+    if before:
+        return before.was_ready
+    return bool(node and node.created and times.last and not times.had_gap and node.created < times.last)

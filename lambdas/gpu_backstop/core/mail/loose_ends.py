@@ -1,0 +1,83 @@
+"""What an incident leaves for a person to finish."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from gpu_backstop.core.fleet.model import OUT_OF_SERVICE_TAINT, InstanceState, Machine
+from gpu_backstop.core.mail.context import MailContext
+from gpu_backstop.core.mail.report import Report
+from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.steps import RemovalAction
+from gpu_backstop.core.wording import count, join_first, nodes, tallied
+
+_SHUTDOWN_TAKES = timedelta(minutes=10)
+_MOST_SURVIVORS = 5
+
+
+def find_loose_ends(context: MailContext, report: Report) -> Iterator[str]:
+    removals = context.state.removals.values()
+    for removal in [removal for removal in removals if not removal.ended][:_MOST_SURVIVORS]:
+        yield from _of_survivor(context.snapshot.machines.get(removal.identity.key), removal)
+    if hanging := [removal for removal, machine in _ended(context) if _hangs(context, removal, machine)]:
+        yield f"Still shutting down: {_names(hanging)}. That does not bill, but may hold volumes and reserved capacity."
+    if unfinished := _unfinished(context):
+        yield f"Karpenter has not finished with {_names(unfinished)}: the Node remains. Check that Karpenter runs."
+        stuck = nodes_that_hold_pods(context, report)
+        if len(stuck) < len(unfinished):
+            yield f"We marked {count(len(unfinished) - len(stuck), 'Node')} out of service, to free pods and volumes."
+        if stuck:
+            yield f"A StatefulSet's pods and volumes stay stuck on {_names(stuck)} until you free them (below)."
+    if report.waiting_pods:
+        yield f"GPU pods wait for a node: {tallied(report.waiting_pods)}. Check that their pool can launch one."
+    elif not (context.snapshot.running_in_scope or context.state.failed) and any(removal.ended for removal in removals):
+        yield f"The cluster has {nodes(0, context.policy)} left. Check that it needs none."
+
+
+def nodes_that_hold_pods(context: MailContext, report: Report) -> list[Removal]:
+    def is_freed(key: str) -> bool:
+        node = context.snapshot.machines[key].node
+        return key in report.freed or (node is not None and OUT_OF_SERVICE_TAINT in node.taints)
+
+    return [removal for removal in _unfinished(context) if not is_freed(removal.identity.key)]
+
+
+def _of_survivor(machine: Machine | None, removal: Removal) -> Iterator[str]:
+    name = removal.identity.name
+    if machine and machine.claim and machine.claim.deleting_since:
+        yield f"{name}: its NodeClaim stays deleted, so Karpenter will still terminate it."
+    elif machine and machine.claim_unknown and removal.rung is RemovalAction.DELETE_CLAIM:
+        yield f"{name}: we deleted its NodeClaim, so Karpenter will probably still terminate it."
+    elif removal.cordoned and machine and machine.node and machine.node.cordoned:
+        yield f"{name} still has our cordon. Lift it if you trust the node."
+
+
+def _ended(context: MailContext) -> list[tuple[Removal, Machine]]:
+    machines = context.snapshot.machines
+    return [
+        (one, machines[key])
+        for key, one in context.state.removals.items()
+        if key in machines and machines[key].has_ended
+    ]
+
+
+def _has_had_time(context: MailContext, removal: Removal) -> bool:
+    return context.now - (removal.ended or context.now) >= _SHUTDOWN_TAKES
+
+
+def _hangs(context: MailContext, removal: Removal, machine: Machine) -> bool:
+    return machine.state is InstanceState.SHUTTING_DOWN and _has_had_time(context, removal)
+
+
+def _unfinished(context: MailContext) -> list[Removal]:
+    """Karpenter lets go of a Node within seconds of its instance's end. If we had to terminate that, it will not."""
+    return [
+        removal
+        for removal, machine in _ended(context)
+        if machine.node and removal.identity.kind.has_claim
+        if removal.rung is RemovalAction.TERMINATE
+        or (machine.state is InstanceState.GONE and _has_had_time(context, removal))
+    ]
+
+
+def _names(removals: list[Removal]) -> str:
+    return join_first([removal.identity.name for removal in removals])

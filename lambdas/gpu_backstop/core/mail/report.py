@@ -1,0 +1,55 @@
+"""What came of a round, and whether that is worth a mail."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.fleet.model import RepairEvents
+from gpu_backstop.core.health.snapshot import Snapshot
+from gpu_backstop.core.pools.capping import PoolReport
+from gpu_backstop.core.pools.caps import CapState
+from gpu_backstop.core.removal.incidents import Incident
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.progress import Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    plan: Plan
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # one for each node that was due
+    events: RepairEvents = field(default_factory=RepairEvents)
+    pools: Sequence[PoolReport] = ()
+    freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
+    waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
+
+
+def reference(incident: Incident) -> str:
+    return f"incident {incident.id}, mail {incident.mails + 1}"
+
+
+def next_mail_if_quiet(report: Report, snapshot: Snapshot) -> datetime | None:
+    """The round of the next reminder, if only pools keep the incident open and nothing failed runs in them."""
+    plan, churns = report.plan, [pool.churn for pool in report.pools]
+    if plan.has_work or plan.blackouts or snapshot.ec2_error or any(churn.running for churn in churns):
+        return None
+    if not any(churn.failures or churn.is_capped for churn in churns):
+        return None
+    due = (plan.incident.due_at or plan.at) + plan.policy.remind_every
+    return plan.incident.next_round_at(plan.policy, due - timedelta.resolution)
+
+
+def stranded_caps(report: Report) -> tuple[str, ...]:
+    """The pools whose cap the backstop may not change now, so that the trial which a mail promised will not come."""
+    return tuple(pool.churn.pool for pool in report.pools if pool.blocked_by and pool.churn.is_capped)
+
+
+def has_news(report: Report) -> bool:
+    """Trials are not: a mail has given their time, and one that launches a failing node ends the quiet."""
+    began = report.plan.incident.due_at or report.plan.at
+    caps = (cap for pool in report.pools if (cap := pool.churn.cap) and cap.at >= began)
+    has_failed = any(pool.error and pool.churn.needs_an_incident(report.plan.policy) for pool in report.pools)
+    return (
+        has_failed
+        or stranded_caps(report) != report.plan.incident.stranded_caps
+        or any(cap.at == cap.since or cap.state in (CapState.LIFTED, CapState.REVERTED) for cap in caps)
+    )

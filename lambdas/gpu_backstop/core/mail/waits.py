@@ -1,0 +1,64 @@
+"""Each reason why a node that is due waits, in a mail's words."""
+
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.removal.plan import REBOOT_TAKES
+from gpu_backstop.core.removal.steps import BlockedBy
+
+DELAYS = {
+    BlockedBy.RECONNECTING: "the cluster has only just become readable again",
+    BlockedBy.BLACKOUT: "went silent with a blackout",
+    BlockedBy.UNWARNED: "this is the warning that `warn_after` asks for",
+    BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
+}
+STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
+NOT_YET_REMOVING = (BlockedBy.UNWARNED, BlockedBy.REBOOTING)
+# Each wait that needs a person: its words in the subject, what happened, and what to do.
+STUCK = {
+    BlockedBy.PROTECTED: (
+        "termination protection",
+        "termination protection is on",
+        "Lift the protection, or hold the node to keep it.",
+    ),
+    BlockedBy.AUTO_MODE: (
+        "Auto Mode is stuck",
+        "only AWS can terminate an Auto Mode instance",
+        "Open an AWS support case: Auto Mode has not terminated a deleted node.",
+    ),
+    BlockedBy.UNTAGGED: (
+        "cannot remove",
+        "the instance is not tagged as this cluster's",
+        "Terminate it yourself or, if it is in no other cluster, tag it kubernetes.io/cluster/{cluster}=owned.",
+    ),
+    BlockedBy.EC2_UNREADABLE: (
+        "cannot remove",
+        "EC2 cannot be read",
+        "Check the AWS Health Dashboard, and that the functions can reach EC2.",
+    ),
+    BlockedBy.NODECLAIMS_UNREADABLE: (
+        "cannot remove",
+        "NodeClaims cannot be listed",
+        "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
+    ),
+    BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
+    BlockedBy.REBOOT_UNCONFIRMED: (
+        "reboot not confirmed",
+        "EC2 did not confirm its reboot, which is not asked for twice",
+        "Reboot it yourself if it does not come back, or hold it to keep it.",
+    ),
+    BlockedBy.WORKING: (
+        "still working, kept",
+        "still working",
+        "Find out why the working nodes are failed. Hold them to keep them longer, or remove them yourself.",
+    ),
+    BlockedBy.NOTIFY: (
+        "not removed",
+        "its settings say only to notify",
+        "Repair or remove the nodes that are only notified, or hold them to end these mails.",
+    ),
+    BlockedBy.BREAKER: (
+        "breaker tripped",
+        "stopped by the breaker",
+        "Check that these faults are real and that new nodes would work, then reset the breaker.",
+    ),
+    BlockedBy.PAUSED: ("paused", "paused", "Resume, or let the pause run out. The nodes bill meanwhile."),
+}

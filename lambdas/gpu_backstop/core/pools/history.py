@@ -1,0 +1,151 @@
+"""What the probe remembers of each pool, for longer than its machines' records last."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.health.snapshot import Snapshot
+from gpu_backstop.core.wording import grouped
+
+_MOST_IMAGES = 50
+_SHORTEST_LIFE = timedelta(minutes=15)  # Karpenter's wait for a Node; for records that lack the time of their loss
+
+
+@dataclass(frozen=True, slots=True)
+class Launches:
+    """Instances that are priced alike."""
+
+    latest: Identity
+    instances: int
+    ran: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """The instances that a pool has lost since it began to lose any."""
+
+    since: datetime
+    launches: tuple[Launches, ...] = ()
+    amis: frozenset[str] = frozenset()
+    zones: frozenset[str] = frozenset()
+    at_once: int = 0  # the most that ran side by side
+    until: datetime | None = None  # the losses that were seen up to then are counted
+
+    @property
+    def instances(self) -> int:
+        return sum(launches.instances for launches in self.launches)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    launched: datetime
+    ami: str
+
+
+@dataclass(frozen=True, slots=True)
+class PoolHistory:
+    ready: Mapping[str, int] = field(default_factory=dict)  # Ready nodes, before the failures that go on now
+    images: Mapping[str, Image] = field(default_factory=dict)  # of the newest instance that was seen to have worked
+    loops: Mapping[str, Loop] = field(default_factory=dict)
+    proven: Mapping[str, datetime] = field(default_factory=dict)  # when the newest node that has stayed healthy came
+
+
+def remember(
+    history: PoolHistory,
+    snapshot: Snapshot,
+    before: Mapping[str, MachineRecord],
+    records: Mapping[str, MachineRecord],
+    *,
+    failing: Collection[str] | None,
+    capped: Collection[str],
+    now: datetime,
+) -> PoolHistory:
+    """After a scan. `failing` are the pools with a removable node; None, in an incident, stands for all."""
+    lost = grouped((record for record in records.values() if record.lost), lambda record: record.identity.pool)
+    loops = {pool: history.loops[pool] for pool in capped if pool in history.loops}
+    loops |= {pool: _with_new_losses(history.loops.get(pool), of_pool, now) for pool, of_pool in lost.items()}
+    recovered = _recovered(snapshot, before, records)
+    worked = (r.identity for r in records.values() if r.clocks and r.was_ready and not r.never_well)
+    return PoolHistory(
+        ready=history.ready if failing is None else _ready(history.ready, snapshot, records, failing),
+        images=_images(history.images, (*worked, *recovered)),
+        loops=loops,
+        proven={pool: at for pool, at in _proven(history, snapshot, recovered).items() if pool in (*loops, *capped)},
+    )
+
+
+def including(loop: Loop | None, records: Sequence[MachineRecord], now: datetime) -> Loop:
+    """With these instances too. Those that still run are counted up to `now`."""
+    lives = [_life(record, now) for record in records]
+    loop = loop or Loop(now)
+    launches = [
+        *loop.launches,
+        *(Launches(r.identity, 1, end - start) for r, (start, end) in zip(records, lives, strict=True)),
+    ]
+    alike = grouped(launches, lambda one: (one.latest.instance_type, one.latest.spot, one.latest.reserved))
+    return Loop(
+        since=min([loop.since, *(start for start, _ in lives)]),
+        launches=tuple(
+            Launches(of[-1].latest, sum(one.instances for one in of), sum((one.ran for one in of), timedelta()))
+            for of in alike.values()
+        ),
+        amis=loop.amis | {record.identity.ami for record in records},
+        zones=loop.zones | {record.identity.zone for record in records},
+        at_once=max(loop.at_once, _most_at_once(lives)),
+        until=loop.until,
+    )
+
+
+def _with_new_losses(loop: Loop | None, lost: Sequence[MachineRecord], now: datetime) -> Loop:
+    """The records are stored before this is, so after a crash the same ones come again, and are not counted twice."""
+    counted = loop.until if loop else None
+    new = [record for record in lost if counted is None or (record.loss_seen_at or counted) > counted]
+    loop, at_once = including(loop, new, now), _most_at_once(_life(record, now) for record in lost)
+    return replace(loop, at_once=max(loop.at_once, at_once), until=now)
+
+
+def _life(record: MachineRecord, now: datetime) -> tuple[datetime, datetime]:
+    started = record.identity.started or now
+    return started, max(started, record.lost_at or (started + _SHORTEST_LIFE if record.lost else now))
+
+
+def _most_at_once(lives: Iterable[tuple[datetime, datetime]]) -> int:
+    changes = sorted(change for start, end in lives for change in ((start, 1), (end, -1)))
+    return max(accumulate(step for _, step in changes), default=0)
+
+
+def _ready(
+    earlier: Mapping[str, int], snapshot: Snapshot, records: Mapping[str, MachineRecord], failing: Collection[str]
+) -> dict[str, int]:
+    """A pool's count stands still while it has a removable node, or has yet to make up for one that went."""
+    ready = {pool: count for pool, count in snapshot.ready_by_pool().items() if pool not in failing}
+    booting = {record.identity.pool for record in records.values() if record.fault and record.never_well}
+    short = {pool for pool in booting if ready.get(pool, 0) < earlier.get(pool, 0)}
+    return ready | {pool: count for pool, count in earlier.items() if pool in failing or pool in short}
+
+
+def _recovered(
+    snapshot: Snapshot, before: Mapping[str, MachineRecord], records: Mapping[str, MachineRecord]
+) -> list[Identity]:
+    """Those whose clocks have just cleared, as each new node's do once it has been healthy for `recovery`."""
+    cleared = (r for key, r in before.items() if r.clocks and not (key in records and records[key].clocks))
+    machines = snapshot.machines
+    return [r.identity for r in cleared if r.key in machines and machines[r.key].node and not machines[r.key].has_ended]
+
+
+def _proven(history: PoolHistory, snapshot: Snapshot, recovered: Iterable[Identity]) -> dict[str, datetime]:
+    """The Nodes of a self-managed group do not name it, so those are known only by their records."""
+    times = [
+        *history.proven.items(),
+        *((pool, node.created) for pool, node in snapshot.counts.proven.items() if node.created),
+        *((one.pool, one.started) for one in recovered if one.started),
+    ]
+    return dict(sorted(times, key=lambda pair: pair[1]))
+
+
+def _images(known: Mapping[str, Image], worked: Iterable[Identity]) -> dict[str, Image]:
+    seen = [(one.pool, Image(one.started, one.ami)) for one in worked if one.pool and one.ami and one.started]
+    newest = dict(sorted([*known.items(), *seen], key=lambda pair: pair[1].launched))
+    return dict(sorted(newest.items(), key=lambda pair: pair[1].launched)[-_MOST_IMAGES:])

@@ -1,0 +1,62 @@
+"""Reading a pool, and the only code that changes one. The round and `gpu-backstop uncap` both use it."""
+
+from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
+from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.adapters.kube_http import ClusterError
+from gpu_backstop.backstop import Backstop, logger
+from gpu_backstop.core.fleet.pools import Limit, Pool, Quantity
+from gpu_backstop.core.pools.capping import PoolReport
+from gpu_backstop.core.pools.caps import Cap, CapState
+from gpu_backstop.core.pools.churn import Churn
+from gpu_backstop.scan import Scan
+
+
+def read_capped(backstop: Backstop, cap: Cap) -> Pool | None:
+    """None if it no longer exists."""
+    return (backstop.groups.group if cap.limit is Limit.LAUNCH else backstop.cluster.node_pool)(cap.target)
+
+
+def read_pool(backstop: Backstop, churn: Churn) -> Pool | None:
+    """None if its instances come from neither a NodePool nor a group, or if that no longer exists."""
+    latest = churn.latest
+    if churn.cap and churn.is_capped:
+        return read_capped(backstop, churn.cap)
+    if latest and latest.group:
+        return backstop.groups.group(latest.group)
+    return backstop.cluster.node_pool(churn.pool) if latest and latest.kind.has_claim and churn.pool else None
+
+
+def report_on(backstop: Backstop, scan: Scan, churn: Churn) -> PoolReport:
+    """Never raises, and changes nothing."""
+    good_ami = _good_ami(backstop, scan, churn.pool)
+    try:
+        return PoolReport(churn, read_pool(backstop, churn), good_ami)
+    except (ClusterError, *AWS_ERRORS) as error:
+        return PoolReport(churn, None, good_ami, error=error_message(error))
+
+
+def change_cap(backstop: Backstop, stored: Cap | None, change: Cap, pool: Pool) -> Cap:
+    """Write it down, make it, and confirm it. `as_found` tells later how far this came."""
+    backstop.ledger.change_cap(change.pool, stored, change)
+    _set_limit(backstop, pool, change.value, None if change.state is CapState.LIFTED else change.mark)
+    backstop.ledger.change_cap(change.pool, change, confirmed := change.confirmed())
+    return confirmed
+
+
+def remove_mark(backstop: Backstop, pool: Pool) -> None:
+    _set_limit(backstop, pool, pool.value, None)
+
+
+def _set_limit(backstop: Backstop, pool: Pool, value: Quantity | None, mark: str | None) -> None:
+    (backstop.groups if pool.limit is Limit.LAUNCH else backstop.cluster).set_limit(pool, value, mark)
+
+
+def _good_ami(backstop: Backstop, scan: Scan, pool: str) -> str:
+    """That of the pool's newest healthy node, or else of the newest one that was seen to work."""
+    node, remembered = scan.snapshot.counts.proven.get(pool), scan.state.probe.pools.images.get(pool)
+    try:
+        if node and node.instance_id and (ami := backstop.instances.look_up_one(node.instance_id).ami):
+            return ami
+    except Ec2Error as error:
+        logger.warning("cannot read a healthy node's AMI", why=str(error))
+    return remembered.ami if remembered else ""

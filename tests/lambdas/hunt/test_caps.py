@@ -1,0 +1,172 @@
+"""No pool is left capped, or wrongly restored, whatever call fails and whoever meddles."""
+
+import pytest
+
+from gpu_backstop.core.pools.caps import CapState
+from testing.hunt.fleet import MINUTE
+from testing.hunt.loops import break_call, mend, relaunch_loop
+from tests.lambdas.hunt.stories import at_call
+
+KINDS = pytest.mark.parametrize(("limit", "own"), [("cpu", 1000), ("nodes", None), ("Launch", None)])
+CAPPED_AT, TRIAL_AT = 7, 67
+WRITES = (
+    "swap cap",
+    "patch nodepools",
+    "create_or_update_tags",
+    "suspend_processes",
+    "resume_processes",
+    "delete_tags",
+)
+
+
+def values(world, pool, until):
+    """Each minute at which the pool's limit has a new value."""
+    found, last = {}, pool.value
+    for minute in range(int(world.now // MINUTE) + 1, until + 1):
+        world.wait_until(minute + 0.5)
+        if pool.value != last:
+            found[minute] = last = pool.value
+    return found
+
+
+@pytest.mark.parametrize(("limit", "trial"), [("cpu", 192), ("nodes", 1), ("Launch", None)])
+def test_trials_come_after_1_2_4_and_then_every_8_hours(limit, trial):
+    world, pool = relaunch_loop(limit, repeat_every=30 * MINUTE)
+    hours = [(minute - CAPPED_AT) / 60 for minute, value in values(world, pool, 26 * 60).items() if value == trial]
+    assert hours == [1, 3.5, 8, 16.5, 25]  # each is closed again half an hour after it began
+
+
+def test_a_trial_never_goes_above_the_pools_own_limit():
+    world, pool = relaunch_loop("cpu", 3 * 192)
+    world.wait_until(10)
+    for _ in range(3):
+        world.fleet.add("cpu")
+    assert values(world, pool, TRIAL_AT) == {TRIAL_AT: 3 * 192}
+
+
+@KINDS
+def test_the_pool_is_capped_before_its_nodes_go_so_none_is_launched_again(limit, own):
+    world, pool = relaunch_loop(limit, own)
+    world.wait_until(60)
+    assert (pool.value, len(world.fleet.servers), pool.counted(world.fleet)) == (0, 4, [])
+
+
+@KINDS
+@pytest.mark.parametrize("fault", ["error", "timeout", "death"])
+def test_whichever_write_fails_the_pool_ends_with_its_own_limit(limit, own, fault):
+    def begin():
+        world, pool = relaunch_loop(limit, own, repeat_every=30 * MINUTE)
+        world.wait_until(CAPPED_AT - 1)
+        return world, pool
+
+    def finish(world, pool):
+        world.wait_until(20)
+        mend(world, pool)
+        assert (pool.value, len(pool.counted(world.fleet))) == (own, 3)
+
+    world, pool = begin()
+    calls = []
+    world.hook = calls.append
+    finish(world, pool)
+    writes = [index for index, call in enumerate(calls) if call.operation in WRITES]
+    assert len(writes) >= 9
+    for index in writes:
+        world, pool = begin()
+        at_call(world, index, lambda: fault)
+        finish(world, pool)
+
+
+@KINDS
+def test_a_cap_that_someone_else_set_is_never_lifted(limit, own):
+    world, pool = relaunch_loop(limit, own)
+    world.wait_until(2)
+    world.set_limit(pool, 0)
+    assert values(world, pool, 240) == {}
+    assert "Someone else has stopped its launches" in world.mails[0].body
+
+
+@pytest.mark.parametrize(("limit", "write"), [("cpu", "patch nodepools"), ("Launch", "suspend_processes")])
+def test_nor_is_one_that_someone_set_after_ours_had_failed(limit, write):
+    world, pool = relaunch_loop(limit)
+    break_call(world, write, 0, "error")
+    world.wait_until(CAPPED_AT + 4)
+    assert (pool.value, world.state().caps[pool.name].done) == (None, False)
+    world.set_limit(pool, 0)
+    assert values(world, pool, 240) == {}
+
+
+def test_nor_a_suspension_that_someone_made_anew():
+    world, pool = relaunch_loop("Launch")
+    world.wait_until(CAPPED_AT + 4)
+    world.set_limit(pool, None)
+    world.set_limit(pool, 0)
+    assert values(world, pool, 240) == {}
+
+
+@KINDS
+def test_a_cap_that_is_reverted_is_told_of_and_not_set_again(limit, own):
+    world, pool = relaunch_loop(limit, own)
+    world.wait_until(30)
+    world.set_limit(pool, own)
+    assert (values(world, pool, 120), pool.mark) == ({}, None)
+    assert world.state().caps[pool.name].state is CapState.REVERTED
+    assert all("perhaps GitOps" in mail.body and mail.action_needed for mail in world.mails if mail.minute > 30)
+
+
+def test_a_pause_holds_back_the_cap_and_its_trial():
+    world, pool = relaunch_loop("nodes")
+    world.pause(10 * MINUTE)
+    assert values(world, pool, 60) == {22: 0}
+    assert "not capped while the backstop is paused" in world.mails[0].body
+    world.pause(30 * MINUTE)
+    assert values(world, pool, 100) == {97: 1}
+
+
+@pytest.mark.parametrize(
+    ("rules", "said"),
+    [({"dry_run": True}, "would be capped now"), ({"churn": "notify"}, "Until then, cap the pool")],
+)
+def test_other_settings_only_tell(rules, said):
+    world, pool = relaunch_loop("cpu", **rules)
+    assert (values(world, pool, 60), world.state().caps) == ({}, {})
+    assert said in world.mails[0].body
+    assert all(mail.action_needed and mail.kind == "incident" for mail in world.mails)
+
+
+@pytest.mark.parametrize("change", [{"churn": "notify"}, {"dry_run": True}])
+def test_turning_it_off_says_how_to_lift_the_cap_until_someone_has(change):
+    world, pool = relaunch_loop("cpu", 1000)
+    world.wait_until(30)
+    world.deploy(**change)
+    assert values(world, pool, 60) == {}
+    assert "stays until you lift it" in world.mails[-1].body
+    assert "gpu-backstop uncap" in world.mails[-1].body
+    assert values(world, pool, 300) == {}
+    pool.is_broken = False
+    world.set_limit(pool, 1000)
+    world.wait(31 * MINUTE)
+    assert world.mails[-1].kind == "clear"
+
+
+def test_while_nothing_failed_runs_only_reminders_come():
+    world, pool = relaunch_loop("cpu")
+    world.wait_until(10)
+    pool.wants = 0
+    world.wait_until(9 * 60)
+    assert [int(mail.minute) for mail in world.mails] == [7, 22, 22 + 240, 22 + 480]
+
+
+def test_a_quiet_incident_still_removes_and_mails_on_time():
+    world, _ = relaunch_loop("cpu")
+    world.wait_until(25)
+    world.fleet.goes_silent(world.fleet.servers[0])
+    world.wait_until(37)
+    assert (world.deeds()[-1], int(world.mails[-1].minute)) == ((37, "terminate", "gpu-1"), 37)
+
+
+def test_a_loop_that_is_mended_ends_its_incident_with_no_cap():
+    world, pool = relaunch_loop("cpu", churn="notify")
+    world.wait_until(10)
+    pool.is_broken = False
+    world.wait_until(60)
+    assert world.round_mails() == [(7, "incident"), (22, "incident"), (37, "clear")]

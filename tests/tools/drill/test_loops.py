@@ -1,0 +1,141 @@
+"""Relaunch loops and the end of a removal, through the synthesized stack."""
+
+import json
+
+import pytest
+
+from gpu_backstop_drill import observations, story
+from tests.tools.drill.worlds import SILENT, outage, scenario, world_of
+
+THREE = ["gpu-1", "gpu-2", "gpu-3"]
+CAP = {"churn": "cap"}
+
+
+def loop(settings=CAP, events=(), **pool):
+    """Three nodes are lost at minute 0. Their replacements never register, and Karpenter deletes those at 17."""
+    pools = [{"name": "gpu", "nodes": 3, "replace": "unjoined", **pool}]
+    return scenario(
+        settings=settings, pools=pools, events=[{"at": 0, "nodes": THREE, "instance": "terminated"}, *events]
+    )
+
+
+def changes(world):
+    return [(one["minute"], one["value"]) for one in observations.pool_changes(world)]
+
+
+def billed(settings):
+    eight = [f"gpu-{number}" for number in range(1, 9)]
+    failure = {"at": 0, "nodes": eight, "condition": {"type": "Ready", "status": "False"}}
+    pools = [{"name": "gpu", "nodes": 8, "replace": "failing"}]
+    with world_of(scenario(settings=settings, pools=pools, events=[failure])) as world:
+        world.advance_to(480)
+        later = [mail for mail in world.mails if mail.minute > 60]
+        assert {(mail.kind, mail.attributes["action_needed"]) for mail in later} == {("incident", "true")}
+        assert not any("has stopped" in mail.body for mail in world.mails)
+        return sum(len(machine.minutes_down) for machine in world.fleet.machines.values()), story.tell(world).plain
+
+
+def test_a_cap_cuts_eight_hours_of_a_bad_ami_to_under_30_percent_and_no_saving_is_claimed_without():
+    (uncapped, told), (capped, _) = billed({}), billed(CAP)
+    assert capped <= 0.3 * uncapped
+    assert told.endswith("still ran while not Ready, at $10,568 a day.")
+
+
+def test_a_node_group_is_suspended_tried_and_resumed_with_the_rights_of_the_template():
+    mended = {"at": 110, "pool": {"name": "gpu", "replace": "healthy"}}
+    failure = {"at": 0, "nodes": THREE, "condition": SILENT}
+    pools = [{"name": "gpu", "nodes": 3, "replace": "failing", "kind": "managed-group"}]
+    with world_of(scenario(settings=CAP, pools=pools, events=[failure, mended])) as world:
+        world.advance_to(185)
+        assert changes(world) == [(92, "suspended"), (152, "resumed")]
+        assert "gpu-backstop/cap" not in world.launcher.groups["gpu"].tags
+        assert (world.mails[-1].kind, world.mails[-1].attributes["action_needed"]) == ("clear", "false")
+        listed = json.loads(world.run("receipts", "gpu", "--json").output)["receipts"]
+        assert [receipt["decision"]["action"] for receipt in listed] == ["uncap", "trial", "cap"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rules": [{"match": "karpenter.sh/nodepool=other", "churn": "cap"}]},
+        {**CAP, "rules": [{"match": "karpenter.sh/nodepool=gpu", "action": "notify"}]},
+        {**CAP, "rules": [{"match": "team=research", "churn": "notify"}]},  # which may match: no Node shows
+        {**CAP, "exclude": ["karpenter.sh/nodepool=gpu"]},
+    ],
+    ids=["another-pools-rule", "action-notify", "rule-unknown", "excluded"],
+)
+def test_a_pool_whose_settings_do_not_surely_allow_a_cap_gets_a_notice(settings):
+    with world_of(loop(settings)) as world:
+        world.advance_to(20)
+        assert (changes(world), [mail.kind for mail in world.mails]) == ([], ["notice"])
+
+
+def test_status_shows_the_cap_and_uncap_lifts_it_until_three_more_have_failed():
+    with world_of(loop({"rules": [{"match": "karpenter.sh/nodepool=gpu", "churn": "cap"}]}, limit=80)) as world:
+        world.advance_to(25)
+        [cap] = json.loads(world.run("status", "--json").output)["caps"]
+        assert (cap["pool"], cap["value"], cap["before"], cap["next_trial"]) == (
+            "gpu",
+            "0",
+            "80",
+            "2026-12-09T03:32:00Z",
+        )
+        assert "limits.cpu is 0, and was 80" in world.run("status").output
+        assert "It has one on gpu" in world.run("uncap", "gup").output
+        assert world.run("uncap", "gpu").output == "The cap on gpu is lifted: limits.cpu is 80 again.\n"
+        assert world.run("uncap", "gpu").exit_code == 1
+        world.advance_to(50)
+        assert changes(world) == [(18, "0"), (42, "0")]
+
+
+def test_uncap_leaves_a_limit_that_is_no_longer_ours():
+    with world_of(loop(events=[{"at": 20, "pool": {"name": "gpu", "limit": 16}}])) as world:
+        world.advance_to(21)
+        refused = world.run("uncap", "gpu")
+        assert (refused.exit_code, "left as it is" in refused.output) == (1, True)
+
+
+@pytest.mark.parametrize(("ready_after", "silent_at", "mails"), [(3, 10, []), ("never", 10, ["notice"]), (3, 5, [])])
+def test_spot_instances_that_were_ready_and_are_reclaimed_are_no_churn(ready_after, silent_at, mails):
+    events = [
+        {"at": 1, "launch": {"pool": "gpu", "count": 3, "ready_after": ready_after}},
+        {"at": silent_at, "nodes": THREE, "condition": SILENT},
+        {"at": silent_at + 1, "nodes": THREE, "instance": "terminated"},
+    ]
+    with world_of(scenario(pools=[{"name": "gpu", "nodes": 0, "spot": True}], events=events)) as world:
+        world.advance_to(15)
+        assert [mail.kind for mail in world.mails] == mails
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"events": [{"at": 50, "waiting_pods": 2}]}, "GPU pods wait for a node: train/bert (2)."),
+        ({"events": [{"at": 0, "nodes": ["gpu-1"], "instance": "hangs"}]}, "Still shutting down: gpu-1."),
+        ({"pools": [{"name": "gpu", "nodes": 1}]}, "The cluster has 0 GPU nodes left."),
+        ({}, "Pool gpu: 5 Ready before, 4 now."),
+    ],
+)
+def test_the_closing_mail_asks_for_action_when_something_is_left_to_do(keys, said):
+    with world_of(outage(**keys)) as world:
+        world.advance_to(60)
+        mail = world.mails[-1]
+        assert (mail.kind, said in mail.body, mail.attributes["action_needed"]) == (
+            "clear",
+            True,
+            str(bool(keys)).lower(),
+        )
+
+
+def test_the_node_of_an_instance_that_may_still_run_is_never_tainted():
+    with world_of(outage(karpenter="down", events=[{"at": 0, "nodes": ["gpu-1"], "instance": "hangs"}])) as world:
+        world.advance_to(90)
+        assert observations.TAINTED not in [deed.what for deed in observations.deeds(world)]
+        assert "until you free them" in world.mails[-1].body
+
+
+def test_a_down_nodes_timestamp_is_two_seconds_ago():
+    with world_of(outage()) as world:
+        world.advance_to(45)
+        annotations = world.fleet.claim(world.fleet.machines["gpu-1"])["metadata"]["annotations"]
+        assert annotations == {"karpenter.sh/nodeclaim-termination-timestamp": "2026-12-09T02:58:58Z"}
