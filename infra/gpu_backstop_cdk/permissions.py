@@ -42,14 +42,14 @@ def grant_probe(
     _allow(role, ["states:DescribeExecution"], executions)
     waive_wildcard(role, executions, "The executions of the backstop's own state machine.")
     if settings.quarantines_nodes:
-        _grant_inspecting(role, settings, ["ec2:GetConsoleOutput"])
+        _allow_on_instances(role, ["ec2:GetConsoleOutput"], member_tags(settings.cluster))
         _grant_keeping_receipts(role, settings, storage)
 
 
 def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: sns.ITopic) -> None:
     role = round_.role
     _grant_watching(round_, settings, storage, topic)
-    _grant_inspecting(role, settings, ["ec2:DescribeInstanceAttribute", "ec2:GetConsoleOutput"])
+    _allow_on_instances(role, ["ec2:DescribeInstanceAttribute", "ec2:GetConsoleOutput"], member_tags(settings.cluster))
     _allow(role, ["cloudwatch:ListMetrics", "cloudwatch:GetMetricData"], "*")
     _allow(role, ["sns:ListSubscriptionsByTopic"], topic.topic_arn)
     bus = cdk.Stack.of(role).format_arn(service="events", resource="event-bus", resource_name="default")
@@ -76,7 +76,7 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
     _allow(role, ["eks:DescribeCluster"], cluster)
     # ARC authorizes by this condition key. A cluster's ARN as the statement's resource would allow nothing.
     _allow(role, ["arc-zonal-shift:GetManagedResource"], "*", {"arc-zonal-shift:ResourceIdentifier": cluster})
-    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeTags"], "*")
+    _allow(role, ["ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:DescribeTags"], "*")
     _allow(role, ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeAutoScalingGroups"], "*")
     waive_wildcard(role, "*", "Listings, metrics, prices, zonal shifts and network interfaces take no resource.")
     _allow(role, [f"dynamodb:{action}" for action in _LEDGER], storage.table.table_arn)
@@ -96,11 +96,6 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
 def _grant_mailing(role: iam.IRole, settings: Settings, topic: sns.ITopic) -> None:
     _allow(role, ["sns:Publish"], topic.topic_arn)
     _allow_key(role, settings, ["kms:Decrypt", "kms:GenerateDataKey"], through="sns")
-
-
-def _grant_inspecting(role: iam.IRole, settings: Settings, actions: list[str]) -> None:
-    _allow(role, ["ec2:DescribeInstanceStatus"], "*")
-    _allow_on_instances(role, actions, member_tags(settings.cluster))
 
 
 def _grant_keeping_receipts(role: iam.IRole, settings: Settings, storage: Storage) -> None:

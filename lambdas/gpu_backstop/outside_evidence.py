@@ -1,15 +1,47 @@
-"""What AWS says of failed machines, besides EC2's listing. A source that fails is unknown, and stops nothing."""
+"""What AWS says of machines, besides EC2's listing. A source that fails is unknown, and stops nothing."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.backstop import Backstop, logger
-from gpu_backstop.core.fleet.model import InstanceState, Machine
+from gpu_backstop.core.fleet.model import Impairment, InstanceState, Machine
+from gpu_backstop.core.health.findings import is_from_ec2
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import SignsOfLife, Verdict, judge
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
+
+
+def find_impairments(backstop: Backstop) -> dict[str, Impairment] | None:
+    """One call serves the whole cluster. None if it fails."""
+    try:
+        return backstop.instances.impairments()
+    except Ec2Error as error:
+        logger.warning("cannot read the performance check", why=str(error))
+        return None
+
+
+def with_impairments(
+    backstop: Backstop, snapshot: Snapshot, found: Mapping[str, Impairment] | None, records: Mapping[str, MachineRecord]
+) -> Snapshot:
+    """One listing that lacks an instance proves nothing, so a fault that has left it is asked for by id."""
+    running = (key for key, machine in snapshot.machines.items() if machine.state is InstanceState.RUNNING)
+    missing = [
+        key for key in running if key in records and is_from_ec2(records[key].fault) and key not in (found or ())
+    ]
+    try:
+        found = {**found, **backstop.instances.impairments(missing)} if found is not None and missing else found
+    except Ec2Error:
+        found = None
+    machines = {
+        key: replace(machine, impairment=(found or {}).get(key), impairment_unknown=found is None)
+        for key, machine in snapshot.machines.items()
+    }
+    return replace(
+        snapshot, machines=machines, unread=snapshot.unread + (("the performance check",) if found is None else ())
+    )
 
 
 def with_placement(backstop: Backstop, snapshot: Snapshot) -> Snapshot:

@@ -20,7 +20,7 @@ from gpu_backstop.core.fleet.model import (
 )
 from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.findings import needs_a_look
+from gpu_backstop.core.health.findings import is_from_ec2, needs_a_look
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import (
@@ -33,7 +33,8 @@ from gpu_backstop.core.health.snapshot import (
 )
 from gpu_backstop.core.ledger_state import BLIND_FOR, LedgerState
 from gpu_backstop.core.mail.context import MailContext
-from gpu_backstop.outside_evidence import with_placement
+from gpu_backstop.core.policy import Policy
+from gpu_backstop.outside_evidence import find_impairments, with_impairments, with_placement
 
 _LIST_ALL_EVERY = timedelta(minutes=30)
 _EC2_KNOWS_AFTER = timedelta(minutes=15)  # by then its eventual consistency no longer hides a new instance
@@ -59,14 +60,18 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     unseen_since = state.probe.last_seen if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR) else None
     is_proof = partial(has_proved, records=state.records, policy=policy, now=now)
 
+    impairments = find_impairments(backstop)
+
     def list_nodes(keys: set[str]) -> NodeListing:
+        keys = keys | set(impairments or ())
         return backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, keys, policy, unseen_since, is_proof))
 
     listing = list_nodes(known)
     if held := listing.held_by_stale_nodes(policy, now):  # once only: from then on they have a record, and are known
         listing = list_nodes(known | held)
     nodeless = sorted(key for key in known if key not in listing.joined)
-    wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, now)}
+    wanted = {key for key in (*listing.kept, *nodeless) if _is_worth_looking_up(key, listing, state, policy, now)}
+    wanted |= listing.kept.keys() & (impairments or ())
     silent = [key for key, node in listing.out_of_scope.items() if node.ready_status == "Unknown"]
     instances: list[Instance] = []
     ec2_error, swept = None, None
@@ -81,6 +86,7 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     wanted -= {instance.id for instance in instances if instance.state.is_final}
     claims, claims_failure = _list_claims(backstop, state, wanted, listing, instances)
     snapshot = with_placement(backstop, assemble(listing, state.records, nodeless, claims, instances, ec2_error))
+    snapshot = with_impairments(backstop, snapshot, impairments, state.records)
     after = state.after_scan(snapshot, policy, now)
     return Scan(snapshot, replace(after, probe=replace(after.probe, swept=swept)), now, claims_failure)
 
@@ -89,15 +95,25 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     """Raises unless all of it can be read. The Node is read last, as its health is what matters most to be fresh."""
     identity, key = record.identity, record.key
     instance = backstop.instances.look_up_one(key)
+    is_checked = is_from_ec2(record.fault) and not instance.state.is_final
+    impairment = backstop.instances.impairments([key]).get(key) if is_checked else None
     claim = backstop.cluster.claim(identity.claim_name) if identity.claim_name else None
     names = dict.fromkeys((*(node.name for node in scan.snapshot.machines[key].other_nodes), identity.name))
     found = [node for name in names if (node := backstop.cluster.node(name))]
     # Names are reused. An object that has this name and another instance is another machine's.
-    own = healthiest_first(node for node in found if node.key == key or not node.legible)
+    own = healthiest_first((node for node in found if node.key == key or not node.legible), backstop.policy)
     others = (*own[1:], *(node for node in found if node.legible and node.instance_id is None))
     own_claim = claim if claim and claim.instance_id == key else None
     tainted = record.zone_tainted or any(ZONAL_SHIFT_TAINT in node.taints for node in own)
-    machine = Machine(key, own[0] if own else None, own_claim, instance, other_nodes=others, zone_tainted=tainted)
+    machine = Machine(
+        key,
+        own[0] if own else None,
+        own_claim,
+        instance,
+        other_nodes=others,
+        zone_tainted=tainted,
+        impairment=impairment,
+    )
     quarantine = backstop.ledger.quarantine(key) if record.quarantined else None
     return FreshRead(machine, observe(machine, record, quarantine, ScanTimes(backstop.now(), scan.at), backstop.policy))
 
@@ -106,13 +122,13 @@ def mail_context(backstop: Backstop, snapshot: Snapshot, state: LedgerState) -> 
     return MailContext(backstop.site, backstop.policy, backstop.price_book(state), snapshot, state, backstop.now())
 
 
-def _is_worth_looking_up(key: str, listing: NodeListing, state: LedgerState, now: datetime) -> bool:
+def _is_worth_looking_up(key: str, listing: NodeListing, state: LedgerState, policy: Policy, now: datetime) -> bool:
     """Not if it is remembered only for its hold, or only to count churn: there may be very many of either."""
     node, record = listing.kept.get(key), state.records.get(key)
     if key in state.quarantines or (key in state.removals and not state.removals[key].ended):
         return True
     if node:
-        return needs_a_look(node) or bool(record and (record.clocks or record.lost))
+        return needs_a_look(node, policy) or bool(record and (record.clocks or record.lost))
     return not (record and record.lost and now - (record.identity.started or now) > _EC2_KNOWS_AFTER)
 
 

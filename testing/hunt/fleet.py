@@ -136,8 +136,8 @@ class Server:
         spec = {"providerID": self.provider_id, "unschedulable": bool(self.cordoned)}
         spec["taints"] = [{"key": "node.kubernetes.io/out-of-service"}] * self.is_tainted
         status = {"conditions": conditions}
-        if not self.offers_gpus:
-            status |= {"capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": "0"}}
+        if self.kind != "cpu":
+            status |= {"capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": 8 * self.offers_gpus}}
         return {"metadata": metadata, "spec": spec, "status": status}
 
     def as_twin(self):
@@ -148,8 +148,9 @@ class Server:
         if self.twin == "held":
             metadata["annotations"] = {"karpenter.sh/do-not-repair": "true"}
         ready = {"type": "Ready", "status": "True" if self.twin_works else "Unknown"}
+        gpus = {} if self.kind == "cpu" else {"capacity": {"nvidia.com/gpu": "8"}}
         spec = {} if self.twin == "nameless" else {"providerID": self.provider_id}
-        return {"metadata": metadata, "spec": spec, "status": {"conditions": [ready]}}
+        return {"metadata": metadata, "spec": spec, "status": {"conditions": [ready], **gpus}}
 
     def as_claim(self):
         metadata = {"name": self.name, "uid": f"claim-{self.id}", "resourceVersion": str(self.claim_version)}

@@ -215,7 +215,7 @@ class Ec2(_Service):
         def status(server):
             return {"InstanceId": server.id, "SystemStatus": {"Status": "impaired" if server.is_dead else "ok"}}
 
-        return {"InstanceStatuses": [status(self.rig.server(key)) for key in parameters["InstanceIds"]]}
+        return {"InstanceStatuses": [status(self.rig.server(key)) for key in parameters.get("InstanceIds", ())]}
 
     @_outside
     def get_console_output(self, **_):

@@ -33,7 +33,6 @@ def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
         (moment_of(90), observations.CLAIM_DELETED, "gpu-3"),
         (moment_of(90), observations.TAINTED, "gpu-1"),
         (moment_of(105), observations.TERMINATED, "gpu-3"),
-        (moment_of(120), observations.TAINTED, "gpu-3"),
     ]
     rounds = [mail for mail in world.mails if mail.kind != "notice"]
     assert [mail.minute for mail in rounds] == [60, 75, 90, 105, 120]

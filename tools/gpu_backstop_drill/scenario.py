@@ -139,11 +139,12 @@ class PoolChange(Part):
 class StatusCheck(Part):
     system: CheckStatus | None = None
     instance: CheckStatus | None = None
+    performance: CheckStatus | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.system or self.instance):
-            raise ValueError("give system or instance, as impaired or ok")
+        if not (self.system or self.instance or self.performance):
+            raise ValueError("give system, instance or performance, as impaired or ok")
         return self
 
 
@@ -174,6 +175,8 @@ class Event(Part):
     hold_until: AnyMinute | None = None
     tag: Marks | None = None
     gpus: Gpus | None = None
+    device_plugin: Literal["dies", "recovers"] | None = None
+    resource_slice: bool | None = None
     pods: Literal["protected"] | None = None
     console: str | None = None
     gpu_power: Percent | None = None
@@ -221,6 +224,7 @@ class Event(Part):
 NODE_EFFECTS = frozenset(
     {"node_object", "condition", "flap", "claim_condition", "annotate", "label", "hold_until"}
     | {"tag", "gpus", "pods", "console", "instance", "cordon", "gpu_power", "status_check", "on_reboot"}
+    | {"device_plugin", "resource_slice"}
 )
 
 

@@ -35,6 +35,7 @@ def play(world: "World", event: Event) -> None:
     for machine in (fleet.machines[name] for name in event.nodes):
         _change_conditions(world, machine, event)
         _change_marks(fleet, machine, event)
+        _change_devices(fleet, machine, event)
         _change_evidence(fleet, machine, event)
         _change_instance(fleet, machine, event)
     _change_services(world, event)
@@ -91,11 +92,20 @@ def _change_marks(fleet: Fleet, machine: Machine, event: Event) -> None:
         fleet.amend_node(machine, {"metadata": {"annotations": {HOLD: stamp(moment_of(event.hold_until))}}})
     if event.tag:
         machine.tags = merged(machine.tags, event.tag)
-    if "gpus" in event.effects:
-        fleet.set_gpus(machine, (event.gpus.capacity, event.gpus.allocatable) if event.gpus else None)
     if event.pods and machine.state == "running":
         machine.pods_protected = True
         fleet.run_pods(machine)
+
+
+def _change_devices(fleet: Fleet, machine: Machine, event: Event) -> None:
+    if "gpus" in event.effects:
+        fleet.set_gpus(machine, (event.gpus.capacity, event.gpus.allocatable) if event.gpus else None)
+    if event.device_plugin == "dies":
+        fleet.kill_device_plugin(machine)
+    elif event.device_plugin:
+        fleet.set_gpus(machine, (machine.device_count, machine.device_count))
+    if event.resource_slice is not None:
+        fleet.set_resource_slice(machine, exists=event.resource_slice)
 
 
 def _change_evidence(fleet: Fleet, machine: Machine, event: Event) -> None:

@@ -1,13 +1,14 @@
 """What the backstop asks of the cluster. Every write names the uid and resourceVersion that were read."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
-from gpu_backstop.adapters.manifests import MALFORMED, Json, parse_claim, parse_node
+from gpu_backstop.adapters.manifests import MALFORMED, Json, node_of_slice, parse_claim, parse_node, with_slices
 from gpu_backstop.adapters.pool_manifests import metadata_if_waiting_for_gpus, parse_node_pool
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import (
@@ -31,6 +32,7 @@ _PATHS = {
     Resource.NODES: "/api/v1/nodes",
     Resource.NODECLAIMS: f"{_KARPENTER}/nodeclaims",
     Resource.NODEPOOLS: f"{_KARPENTER}/nodepools",
+    Resource.RESOURCESLICES: "/apis/resource.k8s.io/v1/resourceslices",
     Resource.PODS: "/api/v1/pods",
     Resource.EVENTS: "/api/v1/namespaces/default/events",
 }
@@ -38,6 +40,7 @@ _PATHS = {
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # No object can have this name, so a right can be tried on it with nothing at stake.
 _NOBODY = "gpu-backstop_rights-check"
+_SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1")  # the first is served from Kubernetes 1.34
 _LIST_ATTEMPTS = 3
 _FEW_CLAIMS = 50
 
@@ -48,7 +51,10 @@ class Cluster:
 
     def over_nodes(self, fold: Callable[[Iterator[Node]], _Result]) -> _Result:
         """Stream one consistent listing of the Nodes through `fold`, which is called anew if the listing expires."""
-        return self._over(Resource.NODES, lambda items: fold(map(parse_node, items)))
+        sliced = cache(self._sliced_nodes)  # listed only if some Node needs it, and then once
+        return self._over(
+            _PATHS[Resource.NODES], lambda items: fold(with_slices(parse_node(raw), sliced) for raw in items)
+        )
 
     def claims(self, instance_ids: Container[str | None], names: Collection[str | None] = (None,)) -> list[NodeClaim]:
         """The NodeClaims of these instances; none in a cluster without Karpenter.
@@ -62,7 +68,7 @@ class Cluster:
 
         try:
             if None in names or len(names) > _FEW_CLAIMS:
-                return self._over(Resource.NODECLAIMS, theirs)
+                return self._over(_PATHS[Resource.NODECLAIMS], theirs)
             selectors = (f"metadata.name={_escape(name)}" for name in sorted(filter(None, names)))
             path = _PATHS[Resource.NODECLAIMS]
             return [claim for one in selectors for claim in theirs(self._kube.items(path, fieldSelector=one))]
@@ -75,7 +81,9 @@ class Cluster:
 
     def node(self, name: str) -> Node | None:
         raw = self._get(Resource.NODES, name)
-        return parse_node(raw) if raw else None
+        return (
+            with_slices(parse_node(raw), lambda: self._sliced_nodes(f"spec.nodeName={_escape(name)}")) if raw else None
+        )
 
     def claim(self, name: str) -> NodeClaim | None:
         raw = self._get(Resource.NODECLAIMS, name)
@@ -153,13 +161,26 @@ class Cluster:
         except NotFound:
             return
 
-    def _over(self, resource: Resource, fold: Callable[[Iterator[msgspec.Raw]], _Result]) -> _Result:
+    def _over(self, path: str, fold: Callable[[Iterator[msgspec.Raw]], _Result], **query: str) -> _Result:
         for _ in range(_LIST_ATTEMPTS - 1):
             try:
-                return fold(self._kube.items(_PATHS[resource]))
+                return fold(self._kube.items(path, **query))
             except Expired:
                 continue  # the token in the refusal would resume, but from another snapshot
-        return fold(self._kube.items(_PATHS[resource]))
+        return fold(self._kube.items(path, **query))
+
+    def _sliced_nodes(self, selector: str = "") -> set[str] | None:
+        """The Nodes that a ResourceSlice names; None if that cannot be read. A cluster without the API has none."""
+        query = {"fieldSelector": selector} if selector else {}
+        for version in _SLICE_VERSIONS:
+            path = _PATHS[Resource.RESOURCESLICES].replace("/v1/", f"/{version}/")
+            try:
+                return self._over(path, lambda items: set(map(node_of_slice, items)), **query)
+            except NotFound:
+                continue
+            except (ClusterError, *MALFORMED):
+                return None
+        return set()
 
     def _has_karpenter(self) -> bool:
         """Discovery needs no grant, so it tells "not installed" from "not allowed"."""

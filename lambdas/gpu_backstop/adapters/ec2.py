@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, Timeouts, error_code, error_message, in_batches, is_throttle
-from gpu_backstop.core.fleet.model import Instance, InstanceState
+from gpu_backstop.core.fleet.model import Impairment, Instance, InstanceState
 from gpu_backstop.core.fleet.ownership import is_member, member_tags
 from gpu_backstop.core.times import parse_time
 
@@ -177,7 +177,7 @@ class Instances:
             )["InstanceStatuses"]
         if not statuses:
             raise Ec2Error("EC2 has no status for it")
-        wanted = ("InstanceState", "InstanceStatus", "SystemStatus", "AttachedEbsStatus", "Events")
+        wanted = ("InstanceState", "InstanceStatus", "SystemStatus", "AttachedEbsStatus", "PerformanceStatus", "Events")
         return {key: value for key, value in statuses[0].items() if key in wanted}
 
     def impaired_checks(self, ids: Collection[str]) -> dict[str, list[str]]:
@@ -193,6 +193,24 @@ class Instances:
                     failing = [name for name, check in checks.items() if check and check.get("Status") == "impaired"]
                     impaired[status["InstanceId"]] = failing
         return impaired
+
+    def impairments(self, ids: Collection[str] | None = None) -> dict[str, Impairment]:
+        """The faults that the performance check has found: in these instances, or else in all the account's."""
+        ec2 = self._aws.client("ec2", Timeouts.BRIEF)
+        with _translated():
+            if ids is None:
+                filters = _filters({"performance-status.status": ["impaired"]})
+                paginator = ec2.get_paginator("describe_instance_status")
+                pages = list(paginator.paginate(Filters=filters, IncludeManagedResources=True, PaginationConfig=_PAGE))
+            else:
+                batches = in_batches(sorted(ids), _MOST_STATUSES)
+                pages = [ec2.describe_instance_status(InstanceIds=one, IncludeManagedResources=True) for one in batches]
+        return {
+            status["InstanceId"]: Impairment(check.get("ImpairedSince"), check.get("Remediation", ""))
+            for page in pages
+            for status in page["InstanceStatuses"]
+            if (check := status.get("PerformanceStatus")) and check.get("Status") == "impaired"
+        }
 
     def console_log(self, instance_id: str) -> str:
         ec2 = self._aws.client("ec2", Timeouts.BRIEF)

@@ -3,7 +3,7 @@
 Only the fields named here are decoded. Images and managed fields are most of a Node, and are skipped unparsed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -19,6 +19,7 @@ from gpu_backstop.core.fleet.model import (
     Condition,
     Node,
     NodeClaim,
+    Slices,
     instance_id_of,
 )
 from gpu_backstop.core.times import parse_time
@@ -81,6 +82,15 @@ class _Object(Wire):
     status: Status | None = None
 
 
+class _SliceSpec(Wire):
+    node_name: str | None = None
+
+
+class _Slice(Wire):
+    spec: _SliceSpec
+
+
+_decode_slice = msgspec.json.Decoder(_Slice).decode
 _decode = msgspec.json.Decoder(_Object).decode
 _parse_repeated_time = lru_cache(maxsize=8)(parse_time)  # a Node's conditions share a few times between them
 _NO_SPEC, _NO_STATUS = _Spec(), Status()
@@ -134,6 +144,20 @@ def parse_claim(raw: Json) -> NodeClaim:
         conditions=conditions_of(status, []),
         deleting_since=_time(metadata.deletion_timestamp, "deletionTimestamp", []),
         terminate_at=parse_time(annotations.get(TERMINATION_TIMESTAMP, "")),
+    )
+
+
+def node_of_slice(raw: Json) -> str:
+    """Raises one of `MALFORMED`."""
+    return _decode_slice(raw).spec.node_name or ""
+
+
+def with_slices(node: Node, sliced_nodes: Callable[[], Container[str] | None]) -> Node:
+    if not node.has_no_capacity:
+        return node
+    names = sliced_nodes()
+    return replace(
+        node, slices=Slices.UNREADABLE if names is None else Slices.SOME if node.name in names else Slices.NONE
     )
 
 

@@ -13,11 +13,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     PlainSerializer,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
 
 from gpu_backstop.core.durations import parse_duration, write_duration
 from gpu_backstop.core.selectors import parse_selector
@@ -32,13 +35,20 @@ class Finding(StrEnum):
     DOWN = "down"
     DEGRADED = "degraded"
     NO_GPU = "no-gpu"
+    STUCK = "stuck"
     SUSPECT = "suspect"
     UNJOINED = "unjoined"
 
     @property
     def may_be_working(self) -> bool:
         """The node is Ready, so its pods get `drain_grace` before it goes."""
-        return self in (Finding.DEGRADED, Finding.NO_GPU, Finding.SUSPECT)
+        return self not in (Finding.DOWN, Finding.UNJOINED)
+
+
+NEVER_REMOVED = {
+    Finding.SUSPECT: "this signal does not show that the node is useless",
+    Finding.STUCK: "it may be working, and a new node would not mend the cause",
+}
 
 
 class Action(StrEnum):
@@ -57,7 +67,7 @@ def _as_list(value: object) -> object:
     """People write `key: value` for a list of one, and leave `key:` empty for a list of none."""
     if value is None:
         return []
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
 
 
 def _refuse_boolean(value: object) -> object:
@@ -66,9 +76,9 @@ def _refuse_boolean(value: object) -> object:
     return value
 
 
-def _refuse_suspects(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-    if Finding.SUSPECT in findings:
-        raise ValueError("suspect nodes are never removed: their signal does not show that they are useless")
+def _refuse_never_removed(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    if finding := next((finding for finding in findings if finding in NEVER_REMOVED), None):
+        raise ValueError(f"{finding} nodes are never removed: {NEVER_REMOVED[finding]}")
     return findings
 
 
@@ -88,7 +98,7 @@ Count = Annotated[int, BeforeValidator(_refuse_boolean)]
 Price = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
 Selector = Annotated[str, AfterValidator(_check_selector)]
 
-Findings = Annotated[tuple[Finding, ...], AfterValidator(_refuse_suspects)]
+Findings = Annotated[tuple[Finding, ...], AfterValidator(_refuse_never_removed)]
 Percent = Annotated[float, Field(gt=0, le=100), BeforeValidator(_refuse_boolean)]
 InBlackout = Literal["remove", "notify"]
 OnChurn = Literal["notify", "cap"]
@@ -136,6 +146,38 @@ class BreakerPolicy(Section):
         return self
 
 
+class OwnCondition(Section):
+    """A Node condition that shows a fault. It may be written as `Type` or `Type=False`."""
+
+    type: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]{0,315}$", description="The condition's type.")
+    status: Literal["True", "False", "Unknown"] = Field(default="True", description="The status that is a fault.")
+    finding: Literal["degraded", "suspect"] = Field(default="degraded", description="What the node then is.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_text(cls, given: object) -> object:
+        return dict(zip(("type", "status"), given.split("=", 1), strict=False)) if isinstance(given, str) else given
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        schema = handler(core_schema)
+        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
+        return schema
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _allow_any_case(cls, status: object) -> object:
+        """Unquoted, YAML reads False as a boolean."""
+        return str(status).strip().capitalize()
+
+    @field_validator("type")
+    @classmethod
+    def _refuse_ready(cls, type_: str) -> str:
+        if type_ == "Ready":
+            raise ValueError("Ready is always watched, and makes a node `down`")
+        return type_
+
+
 class Rule(Section):
     """Settings for some nodes. What it leaves out is taken from the top level."""
 
@@ -164,6 +206,9 @@ class Policy(Section):
     )
     exclude: Annotated[tuple[Selector, ...], OneOrMany] = Field(
         default=(), description="Label selectors. A node that matches any of them is held."
+    )
+    conditions: Annotated[tuple[OwnCondition, ...], OneOrMany] = Field(
+        default=(), max_length=50, description="Node conditions of your own that show a fault."
     )
     action: Action = Field(default=Action.REMOVE, description="Remove a due node, reboot it first, or only mail.")
     blackout: InBlackout = Field(default="remove", description="Remove the nodes of a blackout, or only mail.")

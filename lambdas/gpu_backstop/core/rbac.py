@@ -23,11 +23,14 @@ class Resource(StrEnum):
     NODES = "nodes"
     NODECLAIMS = "nodeclaims"
     NODEPOOLS = "nodepools"
+    RESOURCESLICES = "resourceslices"
     PODS = "pods"
     EVENTS = "events"
 
     @property
     def api_group(self) -> str:
+        if self is Resource.RESOURCESLICES:
+            return "resource.k8s.io"
         return "karpenter.sh" if self in (Resource.NODECLAIMS, Resource.NODEPOOLS) else ""
 
     @property
@@ -52,6 +55,7 @@ def rights(actor: Actor, policy: Policy) -> tuple[Right, ...]:
     needed = {
         Right("list", Resource.NODES): True,
         Right("list", Resource.NODECLAIMS): True,
+        Right("list", Resource.RESOURCESLICES, "finding nodes that never offer a GPU"): True,
         Right("get", Resource.NODES): acts,
         Right("get", Resource.NODECLAIMS): acts,
         Right("list", Resource.EVENTS): acts,

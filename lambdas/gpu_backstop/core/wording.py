@@ -71,7 +71,9 @@ def cost_lines(bill: Bill) -> list[str]:
 
 
 def estimate(bill: Bill) -> str:
-    return f"(estimate: {', '.join(sorted(bill.bases))})"
+    """A basis with a caveat stands for the same one without."""
+    bases = (basis for basis in bill.bases if not any(other.startswith(f"{basis};") for other in bill.bases))
+    return f"(estimate: {', '.join(sorted(bases))})"
 
 
 def unpriced_lines(bill: Bill) -> list[str]:

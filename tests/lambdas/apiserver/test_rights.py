@@ -12,7 +12,7 @@ from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND, churn, wit
 pytestmark = pytest.mark.xdist_group("apiserver")
 
 POOLS = [{"name": "gpu", "nodes": 1}, {"name": "own", "nodes": 2, "kind": "plain"}]
-QUARANTINE, DRAIN = {"quarantine": True}, {"remove": ["down", "degraded"], "churn": "cap"}
+QUARANTINE, DRAIN = {"quarantine": True}, {"remove": ["down", "degraded", "no-gpu"], "churn": "cap"}
 
 
 def evidence_on(world, name):
@@ -31,6 +31,15 @@ def the_probes_work(world):
     complain_about(world, "gpu-1")
     world.advance_to(0)
     return {"cordoned": "unschedulable" in world.node("gpu-1")["spec"], **evidence_on(world, "gpu-1")}
+
+
+def the_work_on_slices(world):
+    """The probe finds it `no-gpu`, and a round that could not tell would not remove it."""
+    world.admin.patch(
+        f"{NODES}/gpu-1/status", {"status": {part: {"nvidia.com/gpu": "0"} for part in ("capacity", "allocatable")}}
+    )
+    world.advance_to(FIRST_ROUND)
+    return {"dead plugin removed": world.is_deleting("gpu-1")}
 
 
 def the_work_on_churn(world):
@@ -63,6 +72,8 @@ NEEDS = {
     ("probe", "get", "nodeclaims"): "nodeclaim kept",
     ("probe", "list", "events"): "events kept",
     ("probe", "list", "pods"): "pods kept",
+    ("probe", "list", "resourceslices"): "dead plugin removed",
+    ("round", "list", "resourceslices"): "dead plugin removed",
     ("probe", "get", "nodepools"): "undo printed",
     ("round", "get", "nodepools"): "capped",
     ("round", "patch", "nodepools"): "capped",
@@ -99,14 +110,21 @@ def test_the_printed_rbac_is_enough_for_churn(deploy, wire, settings, done):
     assert (work[done], set(wire.statuses(""))) == (True, {200})
 
 
+def test_the_printed_rbac_is_enough_for_resourceslices(deploy, wire):
+    work = the_work_on_slices(deploy(pools=POOLS, settings=DRAIN))
+    assert (work, set(wire.statuses(""))) == ({"dead plugin removed": True}, {200})
+
+
 @pytest.mark.parametrize("right", NEEDS, ids="-".join)
 def test_something_is_lost_without_each_right(deploy, real, wire, right):
     actor, lost = right[0], NEEDS[right]
-    world = deploy(pools=POOLS, settings=QUARANTINE if actor == "probe" else DRAIN)
+    world = deploy(pools=POOLS, settings=QUARANTINE if actor == "probe" and right[2] != "resourceslices" else DRAIN)
     real.grant(without(world.printed_rbac(), *right))
     until = SECOND_ROUND if lost == "leftover deleted" else FIRST_ROUND
     if right[2] == "nodepools":
         work = the_work_on_churn(world)
+    elif right[2] == "resourceslices":
+        work = the_work_on_slices(world)
     else:
         work = the_probes_work(world) if actor == "probe" else the_rounds_work(world, until)
     assert (work[lost], 403 in wire.statuses(f"/{right[2]}")) == (False, True)
@@ -115,7 +133,7 @@ def test_something_is_lost_without_each_right(deploy, real, wire, right):
 def test_by_default_the_probe_can_only_read_and_in_a_dry_run_nobody_can_write(deploy, real):
     world = deploy()
     granted = {right[1:] for right in NEEDS if right[0] == "probe" and real.allows(*right)}
-    assert granted == {("list", "nodes"), ("list", "nodeclaims"), ("get", "nodepools")}
+    assert granted == {("list", "nodes"), ("list", "nodeclaims"), ("list", "resourceslices"), ("get", "nodepools")}
     assert not real.allows("round", "patch", "nodepools")
     (world.folder / "backstop.yaml").write_text("dry_run: true\nquarantine: true\n")
     real.grant(world.printed_rbac())
@@ -145,6 +163,6 @@ def test_the_self_check_proves_every_write_and_changes_nothing(deploy, wire):
 def test_the_self_check_names_each_right_that_is_missing(deploy, real):
     world = deploy(pools=POOLS, settings=DRAIN)
     world.advance_to(0)
-    for actor, verb, resource in (right for right in NEEDS if right[0] == "round"):
+    for actor, verb, resource in (right for right in NEEDS if right[0] == "round" and right[2] != "resourceslices"):
         real.grant(without(world.printed_rbac(), actor, verb, resource))
         assert world.invoke("round", {"step": "self-check"}).result == {"failed": [f"Kubernetes: {verb} {resource}"]}

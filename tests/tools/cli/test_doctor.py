@@ -228,6 +228,7 @@ def test_karpenters_gate_and_generation_are_read_from_its_deployment(clinic):
         (karpenter(env=[]), "gate off"),
         (karpenter(env=[], envFrom=[{}]), "was not read"),
         (karpenter("1.0.8"), "has no node repair"),
+        (karpenter("1.1.1"), "repairs neither silent nodes nor GPU faults"),
         (karpenter(ready=0), "no ready replica"),
     ]:
         clinic.cluster.store.put(deployment)
@@ -247,6 +248,7 @@ def test_a_gap_in_the_first_line_warns_with_its_command(clinic):
     helm = "helm upgrade karpenter oci://registry.example/karpenter/karpenter --namespace kube-system --version 1.14.1"
     assert found["karpenter repair"].endswith(f"{helm} --reuse-values --set settings.featureGates.nodeRepair=true")
     assert "--addon-name eks-node-monitoring-agent" in found["monitoring agent"]
+    assert """'{"dcgmAgent":{"tolerations":[{"operator":"Exists"}]}}'""" in found["monitoring agent"]
     assert "--nodegroup-name train --node-repair-config enabled=true" in found["node group repair"]
     assert clinic.run("doctor").exit_code == 0
     values = yaml.safe_load((ROOT / "examples/first-line/karpenter-values.yaml").read_text())
@@ -254,6 +256,24 @@ def test_a_gap_in_the_first_line_warns_with_its_command(clinic):
     for fine in ({"nodeRepairConfig": {"enabled": True}}, {"instanceTypes": ["m7i.large"]}):
         answer(clinic, "eks", describe_nodegroup={"nodegroup": group | fine})
         assert "node group repair" not in gaps(clinic)
+
+
+def test_repair_is_not_recommended_while_a_node_shows_dcgmerror(clinic):
+    clinic.happen(
+        nodes=["gpu-2"], condition={"type": "AcceleratedHardwareReady", "status": "False", "reason": "DCGMError"}
+    )
+    assert "takes DCGMError on gpu-2 for a GPU fault" in gaps(clinic)["karpenter repair"]
+    clinic.cluster.store.put(karpenter(gates="NodeRepair=false"))
+    found = gaps(clinic)
+    assert ("would replace gpu-2" in found["karpenter repair"], "helm" in found["karpenter repair"]) == (True, False)
+    assert "update-addon" in found["monitoring agent"]
+
+
+def test_a_right_that_an_upgrade_added_only_warns_and_names_its_feature(clinic):
+    role = clinic.cluster.store.find(CLUSTER_ROLE, "gpu-backstop-probe")
+    rules = [rule for rule in role["rules"] if rule["resources"] != ["resourceslices"]]
+    clinic.cluster.store.put({**role, "rules": rules})
+    assert only_gap(clinic, "rbac").startswith("warn Off until it is applied again: finding nodes that never offer")
 
 
 def test_a_file_that_leaves_cluster_and_address_to_the_command_line_is_no_gap(clinic):

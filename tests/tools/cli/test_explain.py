@@ -255,3 +255,20 @@ def test_it_names_each_nodes_rule_and_warns_of_one_that_matches_no_node():
     found = explain(down_node({"karpenter.sh/nodepool": "train"}))
     assert [(node["rule"], node["removal_at"]) for node in found["nodes"]] == [("karpenter.sh/nodepool=train", None)]
     assert 'The rule "karpenter.sh/nodepool=serve" matches no node in scope.' in found["warnings"]
+
+
+def test_a_node_groups_spot_label_is_read_and_the_price_source_is_given_once():
+    on_demand, spot = down_node(), down_node({"eks.amazonaws.com/capacityType": "SPOT"})
+    spot["metadata"]["name"], spot["spec"]["providerID"] = "spot-1", "aws:///us-east-1a/i-0f1e1d00000000009"
+    spot["metadata"]["labels"].pop("karpenter.sh/capacity-type", None)
+    shown = run(json.dumps([on_demand, spot])).stdout
+    assert (shown.count("on-demand list of"), shown.count("spot costs less")) == (1, 1)
+
+
+@pytest.mark.parametrize(("named", "found"), [(None, []), ("bare-1", []), ("another", ["suspect"])])
+def test_a_node_with_no_gpu_resource_is_judged_only_with_resourceslices(named, found):
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-12-01T00:00:00Z"}
+    node = down_node() | {"status": {"conditions": [ready]}}
+    node["metadata"] |= {"name": "bare-1", "creationTimestamp": ready["lastTransitionTime"]}
+    slices = [{"kind": "ResourceSlice", "metadata": {"name": "a"}, "spec": {"nodeName": named}}] if named else []
+    assert [one["finding"] for one in explain(json.dumps([node, *slices]))["nodes"]] == found

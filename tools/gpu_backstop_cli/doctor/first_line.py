@@ -4,6 +4,7 @@ import re
 import shlex
 
 from gpu_backstop.core.fleet.model import NodeKind, is_accelerated_type
+from gpu_backstop.core.health.monitors import cannot_reach_dcgm
 from gpu_backstop.core.wording import count, join_first
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
@@ -11,6 +12,9 @@ from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
 _AGENT = "eks-node-monitoring-agent"
 _VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\.\d+")
 _FIRST_WITH_REPAIR = (1, 1)
+_FIRST_WITH_WHOLE_REPAIR = (1, 2)
+# Without it the agent's DCGM stays off tainted nodes, and the agent marks those as broken.
+_TOLERATE_ALL = '{"dcgmAgent":{"tolerations":[{"operator":"Exists"}]}}'
 _FIRST_OF_SECOND_GENERATION = (1, 15)
 _TRUE = ("1", "t", "true")  # as Go reads a boolean
 _LEGACY = "It replaces a node after 30 min (10 for a GPU fault), unless over 20% of the pool is unhealthy."
@@ -20,7 +24,7 @@ _VOLUNTARY = "It also obeys disruption budgets and do-not-repair, and waits for 
 def karpenter_repair(subject: Subject) -> Verdict:
     found = subject.items("/apis/apps/v1/deployments", labelSelector="app.kubernetes.io/name=karpenter")
     if found:
-        return _judge_karpenter(found[0])
+        return _judge_karpenter(found[0], _without_dcgm(subject))
     if subject.described.get("computeConfig", {}).get("enabled"):
         return Verdict(Grade.PASS, f"Auto Mode: always on, legacy generation. {_LEGACY}")
     if any(node.kind is NodeKind.KARPENTER for node in subject.nodes):
@@ -34,8 +38,14 @@ def monitoring_agent(subject: Subject) -> Verdict:
         only_auto_mode = all(node.kind is NodeKind.AUTO_MODE for node in subject.nodes)
         if only_auto_mode and subject.described.get("computeConfig", {}).get("enabled"):
             return Verdict(Grade.PASS, "Auto Mode has it built in.")
-        fix = subject.command("eks", "create-addon", "--cluster-name", subject.cluster, "--addon-name", _AGENT)
-        return Verdict(Grade.WARN, "It is not installed, so EKS sees no GPU fault on a node that stays Ready.", [fix])
+        detail = "It is not installed, so EKS sees no GPU fault on a node that stays Ready."
+        return Verdict(Grade.WARN, detail, [_addon(subject, "create-addon")])
+    if marked := _without_dcgm(subject):
+        detail = (
+            f"It cannot reach DCGM on {marked}, and marks them as broken. Most often DCGM does not tolerate a taint."
+        )
+        fix = [_addon(subject, "update-addon"), "That replaces the add-on's other values: add any that you have set."]
+        return Verdict(Grade.WARN, detail, fix)
     metadata, status = agents[0]["metadata"], agents[0].get("status", {})
     ready, desired = status.get("numberReady", 0), status.get("desiredNumberScheduled", 0)
     if 0 < desired <= ready:
@@ -60,6 +70,15 @@ def node_group_repair(subject: Subject) -> Verdict:
     return Verdict(Grade.WARN, f"It is off for {join_first(off)}.", fix)
 
 
+def _addon(subject: Subject, verb: str) -> str:
+    words = ("--cluster-name", subject.cluster, "--addon-name", _AGENT, "--configuration-values", _TOLERATE_ALL)
+    return subject.command("eks", verb, *words)
+
+
+def _without_dcgm(subject: Subject) -> str:
+    return join_first([node.name for node in subject.nodes if cannot_reach_dcgm(node)])
+
+
 def _is_in_scope(subject: Subject, group: Json) -> bool:
     if subject.policy.scope == "all":
         return True
@@ -70,22 +89,27 @@ def _is_in_scope(subject: Subject, group: Json) -> bool:
     return bool(by_image) or any(node.pool == group["nodegroupName"] for node in subject.nodes)
 
 
-def _judge_karpenter(deployment: Json) -> Verdict:
+def _judge_karpenter(deployment: Json, without_dcgm: str) -> Verdict:
     metadata, containers = deployment["metadata"], deployment["spec"]["template"]["spec"]["containers"]
     controller = next((one for one in containers if one["name"] == "controller"), containers[0])
     tag = controller.get("image", "").partition("@")[0].rpartition(":")[2]
     version = _VERSION.match(tag) or _VERSION.match(metadata["labels"].get("app.kubernetes.io/version", ""))
     release = (int(version[1]), int(version[2])) if version else None
     name = f"Karpenter {version[0]}" if version else "Karpenter"
-    if release and release < _FIRST_WITH_REPAIR:
-        return Verdict(Grade.WARN, f"{name} has no node repair.", ["Upgrade it to 1.1 or later."])
+    if release and release < _FIRST_WITH_WHOLE_REPAIR:
+        lack = "has no node repair" if release < _FIRST_WITH_REPAIR else "repairs neither silent nodes nor GPU faults"
+        return Verdict(Grade.WARN, f"{name} {lack}.", ["Upgrade it to 1.2 or later."])
     gates = _option(controller, "feature-gates")
     if gates is None:
         return Verdict(Grade.UNKNOWN, f"{name} takes its feature gates from a ConfigMap or Secret, which was not read.")
     pairs = (gate.partition("=") for gate in gates.replace(" ", "").split(","))
     if not any(key == "NodeRepair" and value.lower() in _TRUE for key, _, value in pairs):
         fix = _helm_upgrade(metadata, controller, version[0].removeprefix("v") if version else "VERSION")
-        return Verdict(Grade.WARN, f"{name} has its NodeRepair gate off, so it repairs no node.", [fix])
+        wait = f"Leave it off while the monitoring agent reports DCGMError: it would replace {without_dcgm}."
+        detail = f"{name} has its NodeRepair gate off, so it repairs no node."
+        return Verdict(Grade.WARN, detail, [wait if without_dcgm else fix])
+    if without_dcgm:
+        return Verdict(Grade.WARN, f"{name} has NodeRepair on, and takes DCGMError on {without_dcgm} for a GPU fault.")
     if not deployment.get("status", {}).get("readyReplicas"):
         look = shlex.join(("kubectl", "describe", "deployment", metadata["name"], "--namespace", metadata["namespace"]))
         return Verdict(Grade.WARN, f"{name} has NodeRepair on, and no ready replica.", [look])

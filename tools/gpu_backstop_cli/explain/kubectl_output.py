@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
+from gpu_backstop.adapters.manifests import MALFORMED, node_of_slice, parse_claim, parse_node, with_slices
 from gpu_backstop.core.fleet.model import Node, NodeClaim
 from gpu_backstop_cli.explain.cut_short import sign_of_a_cut
 from gpu_backstop_config.documents import parsing
@@ -37,6 +37,7 @@ class Dump:
 
     nodes: dict[str, Node] = field(default_factory=dict)
     claims: dict[str, NodeClaim] = field(default_factory=dict)
+    sliced_nodes: set[str] | None = None  # None: it holds no ResourceSlices, so whether there are any is unknown
     other_kinds: set[str] = field(default_factory=set)
 
 
@@ -55,9 +56,15 @@ def read_dump(paths: Sequence[str]) -> Dump:
             raise BadInput(
                 printable(f"{name}: holds something that is no Kubernetes object ({error}); {_HOW}")
             ) from None
-    if not dump.nodes and (kinds := dump.other_kinds | ({"NodeClaim"} if dump.claims else set())):
+    if not dump.nodes and (
+        kinds := dump.other_kinds
+        | ({"NodeClaim"} if dump.claims else set())
+        | ({"ResourceSlice"} if dump.sliced_nodes else set())
+    ):
         names = ", ".join(map(name_of, paths))
         raise BadInput(printable(f"{names}: holds no Node, only {', '.join(sorted(kinds))[:200]}; {_HOW}"))
+    if (sliced := dump.sliced_nodes) is not None:
+        dump.nodes = {name: with_slices(node, lambda: sliced) for name, node in dump.nodes.items()}
     return dump
 
 
@@ -68,6 +75,9 @@ def _add(dump: Dump, kind: str, raw: bytes | msgspec.Raw) -> None:
     elif kind == "NodeClaim":
         claim = parse_claim(raw)
         dump.claims[claim.name] = claim
+    elif kind == "ResourceSlice":
+        dump.sliced_nodes = dump.sliced_nodes or set()
+        dump.sliced_nodes.add(node_of_slice(raw))
     else:
         dump.other_kinds.add(kind)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from gpu_backstop.core.costs.list_prices import REGION
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, RepairEvents
+from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, RepairEvents, Slices
 from gpu_backstop.core.fleet.ownership import owner_tags
 from gpu_backstop.core.health.blackouts import widest
 from gpu_backstop.core.health.records import MachineRecord
@@ -157,6 +157,8 @@ class Explanation:
                 "Without NodeClaims: GPUs that never registered, and deletions or reboots under way. "
                 "Use: kubectl get nodes,nodeclaims -o json"
             )
+        if bare := [n.name for n in objects.nodes if n.has_no_capacity and n.slices not in (Slices.SOME, Slices.NONE)]:
+            unknowns.append(f"Without ResourceSlices: whether DRA offers the GPUs of {join_first(bare)}.")
         joined = {node.instance_id for node in objects.nodes}
         if nodeless := [
             claim.name for claim in objects.claims if claim.instance_id and claim.instance_id not in joined

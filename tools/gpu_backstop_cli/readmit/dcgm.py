@@ -138,7 +138,8 @@ def _gaps(run: Run, name: str) -> Iterator[str]:
         present = ", ".join(sorted({result.test for result in run.results})) or "no test"
         yield f"{name}: Not Run (the report has {_text(present)})"
         return
-    yield from (_say(result) for result in results if result.status is not Status.PASS)
+    # Before 4.6, a memory test that could not allocate its memory records that, and says Pass.
+    yield from (_say(result) for result in results if result.status is not Status.PASS or result.warning)
     tested = {result.gpu for result in results} - {None}
     about_the_host = not tested and results[0].category == "software"
     if len(tested) < run.gpu_count and not about_the_host:

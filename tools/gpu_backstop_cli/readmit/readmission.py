@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.fleet.gpu_counts import installed_gpus, offered_gpus
 from gpu_backstop.core.fleet.model import CORDONED_FOR, Node, Purpose
-from gpu_backstop.core.health.findings import faults_of
+from gpu_backstop.core.health.findings import faults_of, impaired
 from gpu_backstop.core.health.records import Identity, Quarantine
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.removal.receipts import header
@@ -20,7 +21,6 @@ from gpu_backstop_cli.exits import Refused, Unable
 from gpu_backstop_cli.failures import explain_failure
 from gpu_backstop_cli.readmit import dcgm
 
-_GPU_COUNT_LABELS = ("karpenter.k8s.aws/instance-gpu-count", "eks.amazonaws.com/instance-gpu-count")
 _ATTEMPTS = 3
 
 
@@ -69,17 +69,6 @@ def readmit(backstop: Backstop, name: str, request: ReadmitRequest) -> Readmissi
     return Readmission(node.name, node.key, receipt, request.forced, objections, faults, cordoned)
 
 
-def physical_gpus(node: Node) -> int | None:
-    """None if the Node does not tell. Under time-slicing or MIG its capacity counts shares, not GPUs."""
-    for label in _GPU_COUNT_LABELS:
-        if (text := node.labels.get(label, "")).isdecimal():
-            return int(text) or None
-    is_shared = node.labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
-    is_split = "-MIG-" in node.labels.get("nvidia.com/gpu.product", "")
-    gpus = node.accelerators.get("nvidia.com/gpu")
-    return (gpus.capacity or None) if gpus and not (is_shared or is_split) else None
-
-
 def _quarantine_of(backstop: Backstop, node: Node) -> Quarantine | None:
     """None: an earlier run dropped it, and died before it lifted the cordon."""
     quarantines = backstop.ledger.read().quarantines
@@ -94,13 +83,15 @@ def _quarantine_of(backstop: Backstop, node: Node) -> Quarantine | None:
 
 def _faults(backstop: Backstop, node: Node) -> list[str]:
     claim = backstop.cluster.claim(node.claim_name) if node.claim_name else None
-    return [f"it is {fault.finding} now: {fault.evidence}" for fault in faults_of(node, claim)]
+    impairments = backstop.instances.impairments([node.instance_id]) if node.instance_id else {}
+    faults = (*faults_of(node, claim, backstop.policy), *map(impaired, impairments.values()))
+    return [f"it is {fault.finding} now: {fault.evidence}" for fault in faults]
 
 
 def _doubts(request: ReadmitRequest, node: Node) -> Sequence[str]:
     if request.report is None:
         return ["no DCGM report was given"]
-    return dcgm.judge(request.report, request.required, gpus=physical_gpus(node)).reasons
+    return dcgm.judge(request.report, request.required, gpus=installed_gpus(node) or offered_gpus(node)).reasons
 
 
 def _has_our_cordon(node: Node) -> bool:

@@ -11,11 +11,11 @@ from gpu_backstop_cli.triage.records import Record, exceeds
 
 OUTSIDE_LIMIT_GIB = 4.0  # a policy, not a law: well above what a CUDA context and NCCL's buffers usually take
 
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _DEVICES_UNAVAILABLE = 2, 46
 _DEFECT_OF_CUDA_ERROR = {
     214: Defect.MEMORY,
     220: Defect.FABRIC,
-    **dict.fromkeys((3, 34, 35, 36, 46, 100, 209, 222, 802, 803, 804), Defect.DRIVER),
+    **dict.fromkeys((3, 34, 35, 36, 100, 209, 222, 802, 803, 804), Defect.DRIVER),
 }
 _READINGS = ("capacity_gib", "device_free_gib", "pytorch_allocated_gib", "pytorch_reserved_gib", "nvml_device_used_gib")
 _DEVICE_EVIDENCE = ("new_xids", "new_uncorrectable_ecc", "clock_event_reasons", "dcgm_defects")
@@ -190,6 +190,8 @@ def _caveats(record: Record, error: CudaError | None) -> Iterator[str]:
         yield "Without cuda_error it is unknown whether an allocation failed or the process must be relaunched."
     elif error is None and not is_driver_failure(str(record.cuda_error)):
         yield f"CUDA error {record.cuda_error!r} is unknown, and so is whether the process must be relaunched."
+    elif error and error.number == _DEVICES_UNAVAILABLE:
+        yield f"{error.name} means that the GPU is busy: look for a process that holds it, or for a pending reset."
     if unknown := [label for label in record.dcgm_defects or () if defect_class(label) is None]:
         yield f"Not a known DCGM defect class, so not weighed: {', '.join(unknown)}."
     if missing := _missing(record, _DEVICE_EVIDENCE):

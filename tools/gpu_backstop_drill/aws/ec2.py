@@ -28,6 +28,7 @@ _INSTANCE_FILTERS: dict[str, Callable[[Machine], Iterable[str]]] = {
     "availability-zone": lambda machine: [machine.pool.zone],
     "launch-time": lambda machine: [f"{machine.launched:%Y-%m-%dT%H:%M:%S}.000Z"],
     "private-dns-name": lambda machine: [machine.name],
+    "performance-status.status": lambda machine: ["impaired" if "performance" in machine.impaired_since else "ok"],
     "tag-key": lambda machine: machine.tags,
 }
 _TAG_FILTERS = {"resource-type": "ResourceType", "resource-id": "ResourceId", "key": "Key", "value": "Value"}
@@ -133,6 +134,8 @@ class Ec2:
     def describe_instance_status(self, request: AwsRequest) -> Json:
         def status(machine: Machine) -> Json:
             checks = {f"{check.title()}Status": _status_check(machine, check) for check in ("instance", "system")}
+            if since := machine.impaired_since.get("performance"):  # most types have no such field
+                checks["PerformanceStatus"] = {"Status": "impaired", "ImpairedSince": since, "Remediation": "reboot"}
             place = {"InstanceId": machine.instance_id, "AvailabilityZone": machine.pool.zone}
             return {**place, "InstanceState": _state(machine), **checks}
 

@@ -37,6 +37,7 @@ EVENT = Kind(
 )
 NODE_CLAIM = Kind("NodeClaim", KARPENTER)
 NODE_POOL = Kind("NodePool", KARPENTER)
+RESOURCE_SLICE = Kind("ResourceSlice", "resource.k8s.io", fields=("spec.nodeName",))
 CLUSTER_ROLE = Kind("ClusterRole", RBAC)
 CLUSTER_ROLE_BINDING = Kind("ClusterRoleBinding", RBAC)
 ROLE = Kind("Role", RBAC, namespaced=True)
@@ -44,6 +45,7 @@ ROLE_BINDING = Kind("RoleBinding", RBAC, namespaced=True)
 
 KINDS = (
     *(NODE, POD, EVENT, NODE_CLAIM, NODE_POOL, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING),
+    RESOURCE_SLICE,
     Kind("Deployment", "apps", namespaced=True),
     Kind("DaemonSet", "apps", namespaced=True),
 )

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from uuid import NAMESPACE_URL, uuid5
 
 from gpu_backstop_drill.clock import MINUTE, Clock, Turn, minute_of, moment_of
-from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM, POD
+from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM, POD, RESOURCE_SLICE
 from gpu_backstop_drill.cluster.store import Store, merged, stamp
 from gpu_backstop_drill.fleet import manifests
 from gpu_backstop_drill.fleet.machine import IMAGE, NVIDIA, Machine
@@ -16,6 +16,7 @@ from gpu_backstop_drill.site import Json
 
 AGE = timedelta(days=1)
 SHUTDOWN = timedelta(minutes=3)
+DEVICES_FORGOTTEN = timedelta(minutes=5)
 REBOOT = timedelta(minutes=6)
 
 
@@ -144,6 +145,22 @@ class Fleet:
     def set_gpus(self, machine: Machine, devices: tuple[int, int] | None) -> None:
         machine.devices_scripted = True
         self._show_devices(machine, NVIDIA.resource, devices)
+
+    def kill_device_plugin(self, machine: Machine) -> None:
+        """The kubelet shows its devices as unhealthy for five minutes, and then forgets them."""
+
+        def forget() -> None:
+            if machine.devices is unhealthy:
+                self.set_gpus(machine, (0, 0))
+
+        self.set_gpus(machine, unhealthy := (machine.device_count, 0))
+        self._clock.at(self._clock.now() + DEVICES_FORGOTTEN, Turn.EVENTS, forget)
+
+    def set_resource_slice(self, machine: Machine, *, exists: bool) -> None:
+        if exists:
+            self.store.put(manifests.resource_slice(machine))
+        else:
+            self.store.discard(RESOURCE_SLICE, machine.name)
 
     def _show_devices(self, machine: Machine, resource: str, devices: tuple[int, int] | None) -> None:
         machine.devices = devices

@@ -43,7 +43,7 @@ class Machine:
     protected: bool = False  # from termination
     console: str = ""
     minutes_down: set[int] = field(default_factory=set)  # running, and not Ready
-    impaired_since: dict[str, datetime] = field(default_factory=dict)  # by status check: system or instance
+    impaired_since: dict[str, datetime] = field(default_factory=dict)  # by status check
     standby: bool = False  # in its Auto Scaling group
     gpu_power: float | None = None  # percent
     gpu_power_by_minute: dict[int, float] = field(default_factory=dict)
@@ -93,5 +93,10 @@ class Machine:
 
     @property
     def device_count(self) -> int:
-        """Near enough: nothing in the backstop depends on the true number."""
-        return 8 if self.instance_type.startswith("p") or self.instance_type.endswith(".48xlarge") else 1
+        """Never fewer than the real type has."""
+        family, _, size = self.instance_type.partition(".")
+        if family.startswith("p"):
+            return 1 if size in ("xlarge", "2xlarge", "4xlarge") else 4 if family.startswith("p6e") else 8
+        return {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8, "metal": 8}.get(
+            size, 2 if self.instance_type == "g5g.16xlarge" else 1
+        )

@@ -190,6 +190,17 @@ def limited_resource(pool: Pool) -> str:
     return "nodes" if pool.static else "cpu"
 
 
+def resource_slice(machine: Machine) -> Json:
+    pool = {"name": machine.name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "gpu.nvidia.com", "nodeName": machine.name, "pool": pool, "devices": [{"name": "gpu-0"}]}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": machine.name},
+        "spec": spec,
+    }
+
+
 def waiting_pod(number: int, since: datetime) -> Json:
     return {
         "apiVersion": "v1",

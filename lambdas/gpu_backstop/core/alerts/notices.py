@@ -11,9 +11,11 @@ from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal.brakes import Brakes, Breaker
 from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
 from gpu_backstop.core.removal.forecast import Due, forecast
+from gpu_backstop.core.removal.incidents import is_quiet
 from gpu_backstop.core.removal.plan import Plan
 
 BLACKOUT_AFTER = timedelta(minutes=10)
+_ABOUT_TO = timedelta(minutes=5)  # a new instance is `unjoined` for up to this long before it is `down`
 _WARN_EARLY = timedelta(minutes=2)  # so that a probe which runs late does not cost the node a whole round
 
 
@@ -32,6 +34,7 @@ class NoticeHistory:
 class Digest:
     spared: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, and not removable
     spared_for_now: tuple[MachineRecord, ...] = ()  # of those, the ones that it warns for `warn_after`, with a time
+    alternating: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, though under no one finding
     found_at_install: tuple[MachineRecord, ...] = ()
     heads_up: tuple[MachineRecord, ...] = ()
     silent: tuple[MachineRecord, ...] = ()  # went silent with a blackout, and will be removed
@@ -65,6 +68,7 @@ def review(
     digest = Digest(
         spared=tuple(spared),
         spared_for_now=tuple(record for record in to_warn if record.key in due),
+        alternating=tuple(r for r in failed if _alternates(r, plan)),
         found_at_install=tuple(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
@@ -100,6 +104,9 @@ def after_sending(
         for record in (marked[record.key] for record in listed):
             if record.clock:
                 marked[record.key] = record.with_clock(replace(record.clock, **mark))
+    for record in (marked[one.key] for one in (*digest.spared, *digest.alternating, *digest.heads_up, *digest.silent)):
+        if record.any_finding:
+            marked[record.key] = replace(record, any_finding=replace(record.any_finding, noticed=True))
     last_warning = now if unwarned or _without_heads_up(digest) else told.last_warning
     return marked, replace(told, installed=True, last_digest=now, topics=digest.topics, last_warning=last_warning)
 
@@ -118,13 +125,14 @@ def _is_time(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime)
     news = (
         any(topic.startswith("churn") for topic in digest.topics - told.topics)
         or any(record.clock and not record.clock.noticed for record in digest.spared)
+        or any(record.any_finding and not record.any_finding.noticed for record in digest.alternating)
         or bool(_without_heads_up(digest))
         or (_is_lasting(told, now) and bool(_unwarned(digest)))
     )
     if told.last_digest is None:
         return news or bool(digest.spared)  # a probe may have died between marking the nodes and noting its digest
     quiet_for = now - told.last_digest
-    standing = bool(digest.spared or told.topics)
+    standing = bool(digest.spared or digest.alternating or told.topics)
     return quiet_for >= policy.repeat_every and (news or (standing and quiet_for >= policy.remind_every))
 
 
@@ -142,6 +150,14 @@ def _unwarned(digest: Digest) -> tuple[MachineRecord, ...]:
 
 def _is_past_its_deadline(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return record.failed_for(now) >= record.rule(policy).alert_after
+
+
+def _alternates(record: MachineRecord, plan: Plan) -> bool:
+    """Not if a mail about its present finding is about to come, or an incident's mails name it."""
+    policy, now = plan.policy, plan.at
+    is_long = record.any_finding is not None and record.any_finding.elapsed(now) >= record.rule(policy).alert_after
+    has_mails = plan.incident.opened_at is not None and not is_quiet(plan.incident, now)
+    return is_long and not (has_mails or _is_past_its_deadline(record, policy, now + _ABOUT_TO))
 
 
 def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:

@@ -62,6 +62,7 @@ class NodeKind(StrEnum):
         return self not in (NodeKind.FARGATE, NodeKind.HYBRID, NodeKind.HYPERPOD)
 
 
+_CAPACITY_TYPES = {"SPOT": "spot", "CAPACITY_BLOCK": "reserved"}
 _COMPUTE_TYPES = {"auto": NodeKind.AUTO_MODE, "fargate": NodeKind.FARGATE, "hybrid": NodeKind.HYBRID}
 
 
@@ -77,6 +78,15 @@ class Condition:
 class Accelerators:
     capacity: int
     allocatable: int
+
+
+class Slices(StrEnum):
+    """Whether a ResourceSlice names a Node. With DRA, that is how it offers its GPUs."""
+
+    SOME = "some"
+    NONE = "none"
+    UNREADABLE = "unreadable"
+    NOT_ASKED = "not-asked"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +106,7 @@ class Node:
     cordoned: bool = False
     taints: tuple[str, ...] = ()  # their keys
     deleting: bool = False
+    slices: Slices = Slices.NOT_ASKED  # asked only if it `has_no_capacity`
     flaws: tuple[str, ...] = ()  # what was odd about the object
     legible: bool = True  # False: only its name and ids could be read
 
@@ -149,6 +160,17 @@ class Node:
         if NODEPOOL in self.labels or self.claim_name:
             return NodeKind.KARPENTER
         return NodeKind.NODE_GROUP if "eks.amazonaws.com/nodegroup" in self.labels else NodeKind.PLAIN
+
+    @property
+    def capacity_type(self) -> str:
+        """`spot`, `reserved` or another word, by Karpenter's label or a node group's."""
+        of_group = self.labels.get("eks.amazonaws.com/capacityType", "")
+        return self.labels.get("karpenter.sh/capacity-type") or _CAPACITY_TYPES.get(of_group, "")
+
+    @property
+    def has_no_capacity(self) -> bool:
+        """It is Ready and has accelerators, and shows none as a resource."""
+        return not any(one.capacity for one in self.accelerators.values()) and self.is_ready and self.is_accelerated
 
     @property
     def is_accelerated(self) -> bool:
@@ -237,6 +259,14 @@ class Instance:
 
 
 @dataclass(frozen=True, slots=True)
+class Impairment:
+    """EC2's performance check has found a fault in an instance's accelerators."""
+
+    since: datetime | None = None
+    remediation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Machine:
     """One machine, as its Node, its NodeClaim and EC2 show it."""
 
@@ -250,6 +280,8 @@ class Machine:
     zone_tainted: bool = False  # a Node in its zone has `ZONAL_SHIFT_TAINT`
     zone_shifted: bool | None = None  # as ARC says; None if it was not or could not be asked
     lifecycle_state: str | None = None  # in its Auto Scaling group; the same
+    impairment: Impairment | None = None
+    impairment_unknown: bool = False  # the check could not be read
 
     @property
     def nodes(self) -> tuple[Node, ...]:

@@ -14,6 +14,13 @@ _PANIC = re.compile(r"Kernel panic - not syncing:?([^\n]*)")
 _OOM_KILL = re.compile(r"Out of memory(?: \(\w{1,40}\))?: Kill(?:ed)? process [0-9]+ \(([^\n)]{0,32})\)")
 _CONTAINER_OOM_KILL = "Memory cgroup out of memory: Kill"
 _FELL_OFF = re.compile(r"NVRM: [^\n]{0,80}fallen off the bus")
+_FATAL_SXID = re.compile(r"\bSXid \([^()\n]{1,80}\): ?([0-9]{1,6}), Fatal")
+_KERNEL_FAULTS = {
+    "the driver could not start a GPU (RmInitAdapter failed)": re.compile(r"NVRM: [^\n]{0,80}RmInitAdapter failed"),
+    "disk I/O error": re.compile(r"I/O error,? (?:on )?dev(?:ice)? \w|critical medium error, dev \w"),
+    "soft lockup (a CPU was stuck in the kernel)": re.compile(r"BUG: soft lockup - CPU#"),
+    "hung task (blocked in the kernel for minutes)": re.compile(r"INFO: task [^\n]{1,80} blocked for more than"),
+}
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PARTICULARS = re.compile(r"\b(?:0x[0-9a-f]+|[0-9a-f]{8,}|[0-9]+)\b")
 
@@ -21,13 +28,15 @@ _PARTICULARS = re.compile(r"\b(?:0x[0-9a-f]+|[0-9a-f]{8,}|[0-9]+)\b")
 def console_clues(log: str) -> tuple[str, ...]:
     """At most `MOST_CLUES` short ASCII phrases, the likeliest causes of a dead node first."""
     log = _ESCAPE_CODE.sub("", log)
-    xids = {*read_kernel_xids(log), *([_OFF_THE_BUS] if _FELL_OFF.search(log) else [])}
+    xids = dict(sorted((read_kernel_xids(log) | ({_OFF_THE_BUS: None} if _FELL_OFF.search(log) else {})).items()))
     victims = sorted({re.sub(r"[^\w./:+-]", "_", name, flags=re.ASCII) for name in _OOM_KILL.findall(log)})
     clues = [
         *map(_describe_panic, _PANIC.findall(log)[-1:]),
-        *(describe_xid(code) for code in sorted(xids) if not is_application_level(code)),
+        *(describe_xid(*xid) for xid in xids.items() if not is_application_level(*xid)),
+        *(f"SXid {code} (fatal NVSwitch error)" for code in sorted(set(_FATAL_SXID.findall(log)))[:1]),
+        *(clue for clue, pattern in _KERNEL_FAULTS.items() if pattern.search(log)),
         *([_describe_oom_kills(victims)] if victims else []),
-        *(describe_xid(code) for code in sorted(xids) if is_application_level(code)),
+        *(describe_xid(*xid) for xid in xids.items() if is_application_level(*xid)),
         *(["OOM kill in a container at its memory limit"] if _CONTAINER_OOM_KILL in log else []),
     ]
     return tuple(clues[:MOST_CLUES])

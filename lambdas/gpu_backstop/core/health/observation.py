@@ -1,14 +1,15 @@
 """How one more scan changes what the backstop remembers about a machine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import NODEPOOL, InstanceState, Machine, is_accelerated_type
+from gpu_backstop.core.fleet.model import NODEPOOL, InstanceState, Machine, Node, is_accelerated_type
 from gpu_backstop.core.fleet.ownership import other_cluster
 from gpu_backstop.core.health import holds
 from gpu_backstop.core.health.clocks import Clock, ScanTimes, after_gap, tick_failing, tick_well
-from gpu_backstop.core.health.findings import Fault, faults_of, needs_a_look
+from gpu_backstop.core.health.faults import Fault
+from gpu_backstop.core.health.findings import faults_of, impaired, is_from_ec2, lasting_faults, needs_a_look
 from gpu_backstop.core.health.holds import Hold, HoldSource
 from gpu_backstop.core.health.losses import after_it_went, was_ready
 from gpu_backstop.core.health.maintenance import cordoned_by, is_set_aside
@@ -44,6 +45,7 @@ def observe(
         identity=identity,
         fault=next((faults[finding] for finding in Finding if finding in faults), None),
         clocks=clocks,
+        any_finding=_any_finding(machine, known, clocks, times, policy),
         holds=holds_of(machine, before, policy, times.now),
         flaws=machine.node.flaws if machine.node else (),
         stopped=machine.state is InstanceState.STOPPED if machine.instance else known.stopped,
@@ -75,7 +77,7 @@ def holds_of(machine: Machine, before: MachineRecord | None, policy: Policy, now
     if node and node.legible:
         # Once its new Node has been healthy for `recovery`, it starts afresh.
         is_new = node.created is not None and now - node.created < policy.recovery
-        has_recovered = not (known.clocks or is_new or needs_a_look(node))
+        has_recovered = not (known.clocks or is_new or needs_a_look(node, policy))
         found += (hold for hold in outliving if not (has_recovered and hold in known.holds))
     else:
         found += outliving
@@ -103,14 +105,28 @@ def _faults(
         fault = _fault_without_node(machine, known, times, policy)
         return {fault.finding: fault} if fault else {}
     faults: dict[Finding, Fault] = {}
-    for fault in faults_of(node, machine.claim):
+    for fault in (*faults_of(node, machine.claim, policy), *_faults_if_ready(machine, node, known, times, policy)):
         faults.setdefault(fault.finding, fault)
     if quarantine and node.is_ready:
         faults.setdefault(Finding.DEGRADED, Fault(Finding.DEGRADED, quarantine.evidence, since=quarantine.at))
-    offers_none = node.is_ready and not any(resource.allocatable for resource in node.accelerators.values())
-    if machine.claim_unknown and offers_none and known.fault and known.finding is Finding.NO_GPU:
-        faults.setdefault(Finding.NO_GPU, known.fault)  # it may be only the NodeClaim that shows it
     return faults
+
+
+def _faults_if_ready(
+    machine: Machine, node: Node, known: MachineRecord, times: ScanTimes, policy: Policy
+) -> Iterator[Fault]:
+    """Those that only its NodeClaim or EC2 shows stand as they were while that cannot be read."""
+    if not node.is_ready:
+        return
+    yield from lasting_faults(node, machine.claim, policy.by_rule[matching_rule(policy, node.labels)], times.now)
+    if machine.impairment:
+        yield impaired(machine.impairment)
+    offers_none = not any(resource.allocatable for resource in node.accelerators.values())
+    is_the_claims = known.finding is Finding.STUCK or (known.finding is Finding.NO_GPU and offers_none)
+    if known.fault and (
+        (machine.claim_unknown and is_the_claims) or (machine.impairment_unknown and is_from_ec2(known.fault))
+    ):
+        yield known.fault
 
 
 def _fault_without_node(machine: Machine, known: MachineRecord, times: ScanTimes, policy: Policy) -> Fault | None:
@@ -134,7 +150,7 @@ def _clocks(
     policy: Policy,
 ) -> dict[Finding, Clock]:
     earlier = {} if _was_started(known, machine) else known.clocks
-    clocks = {}
+    clocks: dict[Finding, Clock] = {}
     for finding in (finding for finding in Finding if finding in faults or finding in earlier):
         clock, fault = earlier.get(finding), faults.get(finding)
         if clock and clock.warned_in_dry_run and not policy.dry_run:  # nobody has been told that it really goes
@@ -143,7 +159,9 @@ def _clocks(
             continue  # time that was only to be mailed about must not cost the node at its next hiccup
         if clock and times.had_gap and not _is_unchanged(fault, identity, known):
             clock = after_gap(clock, times, policy.recovery)
-        if fault:
+        if fault and fault.since and finding is Finding.STUCK and clock is None:
+            clocks[finding] = Clock(min(fault.since, times.now))  # by the control plane's time, and it costs no node
+        elif fault:
             clocks[finding] = tick_failing(clock, _reported(fault, machine, identity, times), times, policy.recovery)
         elif clock := clock and tick_well(clock, times, policy.recovery):
             clocks[finding] = clock
@@ -155,6 +173,26 @@ def _clocks(
     if machine.node is None and known.clock and known.clock.in_blackout:  # with no Node, it cannot be marked again
         clocks |= {finding: replace(clocks[finding], in_blackout=True) for finding in faults}
     return clocks
+
+
+def _any_finding(
+    machine: Machine, known: MachineRecord, clocks: Mapping[Finding, Clock], times: ScanTimes, policy: Policy
+) -> Clock | None:
+    """Never behind the clock of one finding, so it is right after a gap if that one is."""
+    if not clocks:
+        return None
+    clock = None if _was_started(known, machine) else known.any_finding
+    noticed = clock is not None and clock.noticed
+    if clock and times.had_gap:
+        clock = after_gap(clock, times, policy.recovery)
+    if began := [one.since for one in clocks.values() if one.failing]:
+        clock = tick_failing(clock, min(began), times, policy.recovery)
+    elif clock:
+        clock = tick_well(clock, times, policy.recovery)
+    longest = max(clocks.values(), key=lambda one: one.elapsed(times.now))
+    if clock is None or clock.elapsed(times.now) < longest.elapsed(times.now):
+        return Clock(longest.since, longest.failing, longest.banked, noticed, began=longest.began)
+    return clock
 
 
 def _is_unchanged(fault: Fault | None, identity: Identity, known: MachineRecord) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Machine, NodeKind
 from gpu_backstop.core.health.clocks import Clock
-from gpu_backstop.core.health.findings import Fault
+from gpu_backstop.core.health.faults import Fault
 from gpu_backstop.core.health.holds import Hold
 from gpu_backstop.core.health.signs_of_life import SignsOfLife
 from gpu_backstop.core.policy import Finding, Policy
@@ -49,6 +49,7 @@ class MachineRecord:
     identity: Identity
     fault: Fault | None = None  # the one that applies now
     clocks: Mapping[Finding, Clock] = field(default_factory=dict)
+    any_finding: Clock | None = None  # runs while any of those does
     holds: tuple[Hold, ...] = ()
     flaws: tuple[str, ...] = ()
     stopped: bool = False
@@ -111,8 +112,8 @@ def identify(machine: Machine, known: Identity) -> Identity:
             pool=node.pool or known.pool,
             zone=node.zone or known.zone,
             started=known.started or node.created,
-            spot=node.labels.get("karpenter.sh/capacity-type") == "spot" or known.spot,
-            reserved=node.labels.get("karpenter.sh/capacity-type") == "reserved" or known.reserved,
+            spot=node.capacity_type == "spot" or known.spot,
+            reserved=node.capacity_type == "reserved" or known.reserved,
         )
     if instance := machine.instance:
         known = replace(

@@ -99,7 +99,7 @@ def filter_nodes(
     found: dict[str, list[Node]] = defaultdict(list)
     unidentified = {}
     for node in nodes:
-        key, pool, is_healthy = node.key, node.pool, not needs_a_look(node)
+        key, pool, is_healthy = node.key, node.pool, not needs_a_look(node, policy)
         pools[pool] += 1
         zones[node.zone] += 1
         if node.created and node.created >= newest.get(pool, node.created):
@@ -121,8 +121,8 @@ def filter_nodes(
             unidentified[_host(node.name)] = node
 
     # Where an instance has a healthy Node that was not worth keeping, that one speaks for it.
-    ranked = {key: healthiest_first(of_instance) for key, of_instance in found.items()}
-    stale = {key: nodes for key, nodes in ranked.items() if key in healthy and needs_a_look(nodes[0])}
+    ranked = {key: healthiest_first(of_instance, policy) for key, of_instance in found.items()}
+    stale = {key: nodes for key, nodes in ranked.items() if key in healthy and needs_a_look(nodes[0], policy)}
     ranked = {key: nodes for key, nodes in ranked.items() if key not in stale}
     return NodeListing(
         counts=NodeCounts(
@@ -138,11 +138,12 @@ def filter_nodes(
     )
 
 
-def healthiest_first(nodes: Iterable[Node]) -> list[Node]:
+def healthiest_first(nodes: Iterable[Node], policy: Policy) -> list[Node]:
     """An instance that registers under a new name leaves a dead Node behind. The healthiest speaks for it."""
 
     def health(node: Node) -> tuple[bool, bool, bool, datetime]:
-        return node.is_ready, not any(faults_of(node, None)), not needs_a_look(node), node.created or _LONG_AGO
+        is_sound = not any(faults_of(node, None, policy))
+        return node.is_ready, is_sound, not needs_a_look(node, policy), node.created or _LONG_AGO
 
     return sorted(nodes, key=health, reverse=True)
 

@@ -47,6 +47,7 @@ _ROWS: tuple[tuple[Iterable[int], str, Repair], ...] = (
     ([66, 67], "illegal access by the driver", Repair.NONE),
     ([69], "graphics engine class error", Repair.PROCESS),
     ([74], "NVLink error", Repair.GPU_RESET),
+    ([78], "vGPU failed to start", Repair.REPLACE),
     ([79], "GPU fell off the bus", Repair.REBOOT),
     ([80], "corrupt data sent to the GPU", Repair.PROCESS),
     ([92], "many corrected ECC errors", Repair.NONE),
@@ -65,19 +66,30 @@ _ROWS: tuple[tuple[Iterable[int], str, Repair], ...] = (
     ([141], "CUDA fast path error", Repair.NONE),
     ([142], "video encoder error", Repair.REPLACE),
     ([143], "GPU failed to initialise", Repair.GPU_RESET),
-    # For 144-150 and 154 the action depends on a sub-code that the number does not carry. Assume the usual fatal one.
     (range(144, 151), "NVLink 5 error", Repair.GPU_RESET),
     ([151], "key rotation failed", Repair.REBOOT),
+    ([152, 153], "deep learning accelerator error", Repair.NONE),
     ([154], "driver asks for recovery", Repair.GPU_RESET),
     ([155], "NVLink software error", Repair.GPU_RESET),
     ([156], "GPU resource retired", Repair.GPU_RESET),
     ([157], "GPU resource retirement failed", Repair.NONE),
+    ([159], "chip-to-chip protocol error", Repair.GPU_RESET),
     ([160], "memory channel retired", Repair.NONE),
     ([161], "memory channel retirement failed", Repair.NONE),
+    # NVIDIA gives no action for 162-172.
+    (range(162, 166), "power smoothing changed", Repair.NONE),
+    ([166, 170], "encrypted NVLink error", Repair.GPU_RESET),
+    ([167], "PCIe timed out", Repair.GPU_RESET),
+    ([168], "GPU memory reduced by errors", Repair.GPU_RESET),
+    ([169], "security microcontroller halted", Repair.GPU_RESET),
     ([171, 172], "detail of a double-bit ECC error", Repair.GPU_RESET),
 )
 XIDS: Mapping[int, Xid] = {code: Xid(meaning, repair) for codes, meaning, repair in _ROWS for code in codes}
+# The action for these is in the rest of their line. The table has the usual fatal one, for the number alone.
+DEPENDS_ON_THE_LINE = frozenset({*range(144, 151), 154})
+_RECOVERY_ACTION = re.compile(r"\bto 0x[0-9a-f]+ \(([^()]{1,40})\)")
 
+_ADVICE = {63: "the GPU works on, but EC2 advises replacing it"}
 _NEEDS = {
     Repair.NONE: "needs no repair",
     Repair.PROCESS: "needs a process restart",
@@ -101,9 +113,14 @@ def read_xids(text: str) -> tuple[int, ...]:
     return _distinct(logged or mentioned for logged, mentioned in _ANYWHERE.findall(text))
 
 
-def read_kernel_xids(log: str) -> tuple[int, ...]:
-    """Only the Xids that the driver itself logged, for text that other programs write to as well."""
-    return _distinct(_IN_KERNEL_LOG.findall(log))
+def read_kernel_xids(log: str) -> dict[int, Repair | None]:
+    """The Xids that the driver itself logged, each with the largest repair that its lines call for; None if unknown."""
+    repairs: dict[int, Repair | None] = {}
+    for line in _IN_KERNEL_LOG.finditer(log):
+        code = int(line[1])
+        found = filter(None, (repairs.get(code), _repair_for(code, line[0])))
+        repairs[code] = max(found, key=list(Repair).index, default=None)
+    return repairs
 
 
 def read_nvsentinel_xids(message: str) -> tuple[int, ...]:
@@ -112,14 +129,23 @@ def read_nvsentinel_xids(message: str) -> tuple[int, ...]:
     return _distinct(code for entry in entries for code in _opening_codes(entry) or read_xids(entry))
 
 
-def is_application_level(code: int) -> bool:
+def is_application_level(code: int, repair: Repair | None = None) -> bool:
     """Whether restarting the process, or nothing at all, is enough. Such an Xid must never cost a node."""
-    return code in XIDS and XIDS[code].repair in (Repair.NONE, Repair.PROCESS)
+    return code in XIDS and (repair or XIDS[code].repair) in (Repair.NONE, Repair.PROCESS)
 
 
-def describe_xid(code: int) -> str:
-    xid = XIDS.get(code)
-    return f"Xid {code} ({xid.meaning}; {_NEEDS[xid.repair]})" if xid else f"Xid {code} (unknown code)"
+def describe_xid(code: int, repair: Repair | None = None) -> str:
+    if (xid := XIDS.get(code)) is None:
+        return f"Xid {code} (unknown code)"
+    return f"Xid {code} ({xid.meaning}; {_ADVICE.get(code) or _NEEDS[repair or xid.repair]})"
+
+
+def _repair_for(code: int, line: str) -> Repair | None:
+    if code == 154 and (action := _RECOVERY_ACTION.search(line)):
+        return Repair.NONE if action[1] == "None" else Repair.REBOOT if "Reboot" in action[1] else Repair.GPU_RESET
+    if code in DEPENDS_ON_THE_LINE and " Nonfatal " in line:
+        return Repair.NONE
+    return XIDS[code].repair if code in XIDS else None
 
 
 def _opening_codes(entry: str) -> tuple[int, ...]:

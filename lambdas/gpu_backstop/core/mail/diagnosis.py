@@ -3,9 +3,10 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import Event, Node, NodeClaim, NodeKind, RepairEvents
-from gpu_backstop.core.health.findings import AGENT_CONDITIONS, GPU_CONDITION
+from gpu_backstop.core.fleet.model import Event, Machine, Node, NodeClaim, NodeKind, RepairEvents
+from gpu_backstop.core.health.findings import termination_step
 from gpu_backstop.core.health.holds import HoldSource
+from gpu_backstop.core.health.monitors import AGENT_CONDITIONS, GPU_CONDITION
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.times import format_time
@@ -38,6 +39,9 @@ class Diagnosis:
         self._snapshot = snapshot
         self._now = now
         unhealthy = [m.node for m in snapshot.everyone() if m.node and _repair_times(m.node, now)]
+        self._uninitialised = Counter(
+            m.node.pool for m in snapshot.machines.values() if m.node and _is_uninitialised(m)
+        )
         self._unhealthy = Counter(node.pool for node in unhealthy)
         # The limit is the pool's, so its latest event speaks for all its nodes. An older node may have had the name.
         blocked = sorted(
@@ -66,6 +70,8 @@ class Diagnosis:
                 "Karpenter's repair is under way, and waits for a replacement (NodeClaim DisruptionReason=Unhealthy)."
             )
         times = _repair_times(machine.node, self._now)
+        if not times and _is_uninitialised(machine):
+            return f"Karpenter waits for ever to initialise it.{self._fate_of_a_replacement(machine.node)}"
         if not times:
             return "Karpenter has no repair policy for this signal."
         return self._blocked(machine.node) or self._unexplained(record, min(times))
@@ -73,11 +79,19 @@ class Diagnosis:
     def _still_deleting(self, claim: NodeClaim, since: datetime, by_us: bool) -> str:
         began = "We deleted the NodeClaim" if by_us else "The NodeClaim was deleted"
         lead = f"{began} at {format_time(since, self._now)}, and Karpenter has not finished."
-        if stage := _termination_stage(claim):
-            return f"{lead} {stage}"
+        if step := termination_step(claim):
+            return f"{lead} {_TERMINATION_STEPS[step.partition('=')[0]]} (NodeClaim {step})."
         if claim.terminate_at and claim.terminate_at <= self._now:
             return f"{lead} Guess: Karpenter is down, or EC2 refuses it."
         return f"{lead} Guess: pods or volumes hold up the drain, or Karpenter is down."
+
+    def _fate_of_a_replacement(self, node: Node) -> str:
+        waiting = self._uninitialised[node.pool]
+        if waiting > 1:
+            return f" A replacement would probably fail alike: {waiting:,} nodes of the pool wait so."
+        if self._snapshot.counts.pools.get(node.pool, 0) <= 1:
+            return " A replacement would probably fail alike: the pool has no node that got further."
+        return " Other nodes of the pool got further. A replacement would fail alike if the pool has changed since."
 
     def _blocked(self, node: Node) -> str | None:
         size = self._snapshot.counts.pools.get(node.pool, 0)
@@ -115,16 +129,9 @@ class Diagnosis:
         return next((event for event in candidates if event and event.at >= repair_at), None)
 
 
-def _termination_stage(claim: NodeClaim) -> str | None:
-    """How far Karpenter says that it has come, by the last of its steps that it has begun."""
-    for name, meaning in _TERMINATION_STEPS.items():
-        condition = claim.conditions.get(name)
-        if condition and condition.status == ("True" if name == "InstanceTerminating" else "Unknown"):
-            said = ", ".join(
-                filter(None, (f"{name}={condition.status}", condition.reason if condition.reason != name else ""))
-            )
-            return f"{meaning} (NodeClaim {said[:_MAX_QUOTE]})."
-    return None
+def _is_uninitialised(machine: Machine) -> bool:
+    initialised = machine.claim.conditions.get("Initialized") if machine.claim else None
+    return bool(initialised and initialised.status != "True" and machine.node and machine.node.is_ready)
 
 
 def _repair_times(node: Node, now: datetime) -> list[datetime]:

@@ -8,7 +8,7 @@ from gpu_backstop.core.fleet.model import NodeKind
 from gpu_backstop.core.health.blackouts import Blackout, widest
 from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, HoldSource
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.policy import NEVER_REMOVED, Policy
 from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions
 from gpu_backstop.core.removal.forecast import Forecast
 from gpu_backstop.core.removal.steps import BlockedBy
@@ -84,8 +84,8 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
     if exemption.hold:
         unbound = record.identity.kind.has_claim and not _binds_karpenter(record)
         return describe_hold(exemption.hold, until) + (" Karpenter may still replace it." if unbound else "")
-    if exemption.reason is SpareReason.FINDING and record.finding is Finding.SUSPECT:
-        return "Never removed: this signal does not show that the node is useless."
+    if exemption.reason is SpareReason.FINDING and record.finding in NEVER_REMOVED:
+        return f"Never removed: {NEVER_REMOVED[record.finding]}."
     return {
         SpareReason.NOT_EC2: f"Never removed: it is {_ELSEWHERE.get(record.identity.kind)}.",
         SpareReason.UNIDENTIFIED: "Never removed: its providerID names no EC2 instance.",

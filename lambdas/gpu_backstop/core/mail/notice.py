@@ -26,12 +26,17 @@ _ON_PURPOSE = {SpareReason.HELD, SpareReason.SET_ASIDE}
 def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport] = ()) -> Mail:
     site, policy, now = context.site, context.policy, context.now
     listed = {
-        record.key: record for record in (*digest.spared, *digest.found_at_install, *digest.heads_up, *digest.silent)
+        record.key: record
+        for record in (*digest.spared, *digest.alternating, *digest.found_at_install, *digest.heads_up, *digest.silent)
     }
     doomed = [
         record for record in context.failed() if context.forecasts.get(record.key) not in (None, Wait(BlockedBy.NOTIFY))
     ]
-    unheld = [r for r in (*digest.spared, *digest.found_at_install) if not spare_reasons(r, policy, now) & _ON_PURPOSE]
+    unheld = [
+        r
+        for r in (*digest.spared, *digest.alternating, *digest.found_at_install)
+        if not spare_reasons(r, policy, now) & _ON_PURPOSE
+    ]
     trip = digest.breaker.trip if digest.breaker else None
     may_pause = digest.silent or (doomed and not context.pause)
     headlines = list(_headlines(context, digest))
@@ -48,6 +53,7 @@ def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport
                 digest.found_at_install,
             ),
             _spared(context, digest),
+            _alternating(context, digest),
             context.list_with_fates("Heads-up: these are failed, and not yet overdue.", digest.heads_up),
             section("COST", cost_lines(context.prices.bill_for(listed.values(), now))),
             context.out_of_scope(),
@@ -83,6 +89,8 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
         yield f"Installed: {which(digest.found_at_install)} already failed{rate(digest.found_at_install)}"
     if digest.spared:
         yield f"{which(digest.spared)} failed{rate(digest.spared)}: not being removed"
+    if digest.alternating:
+        yield f"{which(digest.alternating)} failed in one way after another{rate(digest.alternating)}"
     if digest.heads_up:
         yield f"Heads-up: {which(digest.heads_up)} failed{rate(digest.heads_up)}"
 
@@ -98,6 +106,15 @@ def _blackout(context: MailContext, digest: Digest) -> list[str]:
     else:
         removal = f"Removal starts at {context.at(first)}. To keep the nodes, pause the backstop (below)."
     return [*lines, removal, *context.list_with_fates("", digest.silent)]
+
+
+def _alternating(context: MailContext, digest: Digest) -> list[str]:
+    def notes(record: MachineRecord) -> list[str]:
+        in_all = format_duration(record.any_finding.elapsed(context.now)) if record.any_finding else ""
+        return [f"Failed for {in_all} in all.", *context.fate(record)]
+
+    listed = list_nodes(context.prices.dearest_first(digest.alternating), context.now, notes)
+    return ["These have failed in one way after another. Each way has its own clock.", *listed] if listed else []
 
 
 def _spared(context: MailContext, digest: Digest) -> list[str]:

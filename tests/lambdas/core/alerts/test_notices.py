@@ -176,3 +176,15 @@ def test_a_probe_that_dies_just_after_its_first_digest_loses_no_reminder():
     digest, told = review(state.plan(policy(), at(45)), (), state.brakes, NoticeHistory(installed=True))
     marked, _ = after_sending(digest, state.records, told, at(45))
     assert review(changed(state, records=marked).plan(policy(), at(46)), (), state.brakes, told)[0]
+
+
+def test_a_node_that_fails_in_one_way_after_another_gets_a_notice_and_reminders():
+    def fleet(minute):
+        return [machine(1, "False" if minute % 42 < 30 else "True", minute // 42 * 42, gpus=(8, 0)), *WELL]
+
+    sent = digests(fleet, 300)
+    assert {minute: names(digest.alternating) for minute, digest in sent.items()} == {45: ["gpu-1"], 285: ["gpu-1"]}
+
+
+def test_but_not_just_before_its_own_deadline():
+    assert digests(lambda minute: [machine(since=3) if minute >= 3 else degraded(), *WELL], 60) == {}

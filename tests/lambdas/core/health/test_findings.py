@@ -1,12 +1,18 @@
 import pytest
 
-from gpu_backstop.core.fleet.model import Accelerators
+from gpu_backstop.core.fleet.model import Accelerators, Impairment, Slices
 from gpu_backstop.core.health.findings import needs_a_look
-from tests.lambdas.core.builders import changed, claim, condition, gpu_fault, machine, node, watch
+from tests.lambdas.core.builders import at, changed, claim, condition, gpu_fault, machine, minutes, node, policy, watch
+
+XID_31 = "GPU:4 Detected XID 31 for GPU 4"
+IMEX = "ErrorCode:DCGM_FR_IMEX_UNHEALTHY GPU:0 IMEX daemon status is -3 (not READY)"
+NO_DCGM = "failed to initialize DCGM: error connecting to nv-hostengine: Host engine connection invalid/disconnected"
+HEALTH_CODE = "DCGM detected issues in health check system with error code"
+UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 
 
-def finding(**fields):
-    record = watch((0, machine(ready=fields.pop("ready", "True"), **fields)), until=0)
+def finding(settings=None, **fields):
+    record = watch((0, machine(ready=fields.pop("ready", "True"), **fields)), until=0, settings=settings)
     return record.finding if record else None
 
 
@@ -49,6 +55,11 @@ def test_a_healthy_node_has_no_finding():
         ("NvidiaXID31Error", f"{xid(13)}; {xid(31)}", "suspect"),
         ("NvidiaXID94Error", "", "suspect"),
         ("", xid(13), "suspect"),
+        ("DCGMError", f"{NO_DCGM}; {xid(63)}", "suspect"),
+        ("DCGMError", f"expected 8 GPUs and found 7; {NO_DCGM}", "degraded"),
+        ("NvidiaXID63Error", f"Fabric Manager status is NotStarted; {xid(63)}", "degraded"),
+        ("DCGMHealthCode122", f"{HEALTH_CODE} 122", "suspect"),
+        ("DCGMHealthCode122", f"{HEALTH_CODE} 120; {HEALTH_CODE} 122", "degraded"),
     ],
 )
 def test_the_agents_gpu_condition_is_judged_by_reason_and_message(reason, message, expected):
@@ -64,7 +75,19 @@ def test_the_agents_system_faults_are_degraded(name):
     ("name", "message", "expected"),
     [
         ("GpuNvlinkWatch", "", "degraded"),
-        ("GpuMemWatch", "ErrorCode:13 GPU:0 bad Recommended Action=NONE;", "degraded"),
+        ("GpuMemWatch", "ErrorCode:13 GPU:0 bad Recommended Action=RESTART_VM;", "degraded"),
+        ("GpuMemWatch", f"ErrorCode:DCGM_FR_XID_ERROR {XID_31} Recommended Action=RESTART_VM;", "suspect"),
+        ("GpuMemWatch", f"ErrorCode:DCGM_FR_VOLATILE_DBE_DETECTED {XID_31} Recommended Action=RESTART_VM;", "degraded"),
+        ("GpuPowerWatch", "ErrorCode:DCGM_FR_CLOCKS_EVENT_POWER GPU:0 Recommended Action=NONE;", "suspect"),
+        ("GpuPowerWatch", "[DCGM_FR_CLOCKS_EVENT_POWER] slow - RecommendedAction: NONE", "suspect"),
+        ("GpuNvlinkWatch", IMEX, "suspect"),
+        ("GpuNvlinkWatch", f"{IMEX};ErrorCode:DCGM_FR_NVLINK_DOWN GPU:1 Recommended Action=RESTART_BM;", "degraded"),
+        ("SysLogsXIDError", "ErrorCode:145.RLW_REMAP PCI:0000:10:00 Recommended Action=NONE;", "suspect"),
+        ("SysLogsXIDError", "ErrorCode:79 PCI:0000:10:00 Recommended Action=NONE;", "degraded"),
+        ("KernelDeadlock", "", "degraded"),
+        ("ReadonlyFilesystem", "", "degraded"),
+        ("NeuronHealth", "", "degraded"),
+        ("SomethingElse", "", None),
         ("SysLogsGPUFallenOff", "", "degraded"),
         ("SysLogsXIDError", "", "degraded"),
         ("SysLogsXIDError", "ErrorCode:79 PCI:0000:10:00 fell off Recommended Action=RESTART_BM;", "degraded"),
@@ -86,7 +109,15 @@ def test_a_node_that_nvsentinel_gave_up_on_is_degraded(state, expected):
 
 @pytest.mark.parametrize(
     ("gpus", "expected"),
-    [((8, 0), "no-gpu"), ((1, 0), "no-gpu"), ((8, 7), "suspect"), ((8, 1), "suspect"), ((0, 0), None)],
+    [
+        ((8, 0), "no-gpu"),
+        ((1, 0), "no-gpu"),
+        ((8, 7), "suspect"),
+        ((8, 1), "suspect"),
+        ((0, 0), "no-gpu"),
+        ((7, 7), "suspect"),
+        ((32, 32), None),
+    ],
 )
 def test_missing_gpus(gpus, expected):
     assert finding(gpus=gpus) == expected
@@ -107,9 +138,9 @@ def test_a_hardware_fault_outranks_missing_gpus_which_outrank_a_doubt():
     [
         ("Unknown", "ResourceNotRegistered", 'Resource "nvidia.com/gpu" was requested', None, "no-gpu"),
         ("Unknown", "ResourceNotRegistered", "", None, "no-gpu"),
-        ("Unknown", "ResourceNotRegistered", 'Resource "vpc.amazonaws.com/efa" was requested', None, None),
-        ("Unknown", "ResourceNotRegistered", "", (8, 8), None),
-        ("Unknown", "StartupTaintsExist", "", None, None),
+        ("Unknown", "ResourceNotRegistered", 'Resource "vpc.amazonaws.com/efa" was requested', None, "stuck"),
+        ("Unknown", "ResourceNotRegistered", "", (8, 8), "stuck"),
+        ("Unknown", "StartupTaintsExist", "", None, "stuck"),
         ("True", "ResourceNotRegistered", "", None, None),
     ],
 )
@@ -120,9 +151,9 @@ def test_a_nodeclaim_that_never_got_its_gpus(status, reason, message, gpus, expe
 
 
 def test_an_uninitialised_karpenter_node_is_looked_at_though_it_shows_nothing():
-    assert needs_a_look(node(labels={"karpenter.sh/initialized": "false"}))
-    assert not needs_a_look(node())
-    assert not needs_a_look(node(pool=""))
+    assert needs_a_look(node(labels={"karpenter.sh/initialized": "false"}), policy())
+    assert not needs_a_look(node(), policy())
+    assert not needs_a_look(node(pool=""), policy())
 
 
 def test_a_node_that_cannot_be_read_is_only_ever_suspect():
@@ -131,7 +162,8 @@ def test_a_node_that_cannot_be_read_is_only_ever_suspect():
 
 def test_a_cpu_node_that_waits_for_some_resource_has_no_gpu_to_miss():
     waiting = claim(conditions={"Initialized": condition("Unknown", 0, "ResourceNotRegistered")})
-    assert watch((0, changed(machine(ready="True", type="m6i.large", gpus=None), claim=waiting)), until=0) is None
+    cpu = changed(machine(ready="True", type="m6i.large", gpus=None), claim=waiting)
+    assert watch((0, cpu), until=0, settings=policy(scope="all")).finding == "stuck"
 
 
 @pytest.mark.parametrize(
@@ -143,3 +175,85 @@ def test_a_cpu_node_that_waits_for_some_resource_has_no_gpu_to_miss():
 )
 def test_the_evidence_names_the_reason(reason, evidence):
     assert watch((0, machine(ready="True", conditions=gpu_fault(reason))), until=0).fault.evidence == evidence
+
+
+@pytest.mark.parametrize(
+    ("gpus", "slices", "expected"),
+    [
+        (None, Slices.NONE, "suspect"),
+        (None, Slices.SOME, None),
+        (None, Slices.UNREADABLE, None),
+        (None, Slices.NOT_ASKED, None),
+        ((0, 0), Slices.NONE, "no-gpu"),
+        ((0, 0), Slices.SOME, None),
+        ((0, 0), Slices.UNREADABLE, "suspect"),
+    ],
+)
+def test_a_node_with_no_capacity_may_use_dra(gpus, slices, expected):
+    assert finding(gpus=gpus, slices=slices) == expected
+    assert finding(gpus=gpus, slices=slices, labels={"nvidia.com/gpu.workload.config": "vm-passthrough"}) is None
+
+
+def test_a_booting_node_is_neither_stuck_nor_suspect():
+    waiting = claim(conditions={"Initialized": condition("Unknown", 0, "StartupTaintsExist")})
+    booting = changed(machine(ready="True", since=2, created=at(0), gpus=None, slices=Slices.NONE), claim=waiting)
+    assert watch((2, booting), until=19) is None
+    late = watch((2, booting), until=20)
+    assert (late.finding, late.failed_for(at(20)), list(late.clocks)) == ("stuck", minutes(18), ["stuck", "suspect"])
+
+
+def test_a_deletion_is_stuck_after_alert_after_and_says_why():
+    volumes = {"Drained": condition("True"), "VolumesDetached": condition("Unknown", 1, "AwaitingVolumeDetachment")}
+    leaving = changed(machine(ready="True", deleting=True), claim=claim(deleted=0, conditions=volumes))
+    assert needs_a_look(leaving.node, policy())
+    assert watch((0, leaving), until=44) is None
+    late = watch((0, leaving), until=45)
+    assert (late.finding, late.failed_for(at(45))) == ("stuck", minutes(45))
+    assert "VolumesDetached=Unknown, AwaitingVolumeDetachment" in late.fault.evidence
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"accelerators": {"nvidia.com/gpu": Accelerators(6, 6), "nvidia.com/mig-3g.40gb": Accelerators(4, 4)}},
+        {"accelerators": {"nvidia.com/gpu": Accelerators(0, 0), "nvidia.com/gpu.shared": Accelerators(4, 4)}},
+        {"gpus": (4, 4), "labels": {"nvidia.com/gpu.product": "H100-MIG-7g.80gb"}},
+        {"gpus": (1, 1), "type": "p9.48xlarge"},
+        {"gpus": (1, 1), "type": "g6f.large"},
+    ],
+)
+def test_gpus_that_cannot_be_counted_are_not_missing(fields):
+    assert finding(**fields) is None
+
+
+def test_the_gpu_operators_upgrade_is_named():
+    busy = watch((0, machine(ready="True", gpus=(0, 0), labels={UPGRADE: "pod-restart-required"})), until=0)
+    assert busy.fault.evidence.endswith("in the middle of a driver upgrade (pod-restart-required)")
+    assert [finding(labels={UPGRADE: state}) for state in ("drain-required", "upgrade-failed")] == [None, "suspect"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "expected"),
+    [
+        ("MultipleRemediations", "", "degraded"),
+        ("RepeatedXIDErrorOnSameGPU", f"ErrorCode:31 {XID_31} Recommended Action=CONTACT_SUPPORT;", "degraded"),
+        ("GpuDcgmConnectivityFailure", "", "suspect"),
+    ],
+)
+def test_any_of_nvsentinels_checks_is_known_by_its_reason(name, message, expected):
+    assert finding(conditions={name: condition("True", 0, f"{name}IsNotHealthy", message)}) == expected
+
+
+def test_your_own_conditions_count_and_replace_the_built_in_ones():
+    own = policy(conditions=["Hot", "Fabric=false", {"type": "KernelDeadlock", "status": True, "finding": "suspect"}])
+    shown = [("Hot", "True"), ("Hot", "False"), ("Fabric", "False"), ("KernelDeadlock", "True")]
+    found = [finding(own, conditions={name: condition(status)}) for name, status in shown]
+    assert found == ["degraded", None, "degraded", "suspect"]
+
+
+def test_ec2s_fault_stands_while_the_check_cannot_be_read_and_an_absent_one_is_none():
+    well = machine(ready="True")
+    broken, unknown = changed(well, impairment=Impairment(at(0), "reboot")), changed(well, impairment_unknown=True)
+    assert watch((0, unknown), until=0) is None
+    assert watch((0, broken), (5, unknown), until=30).finding == "degraded"
+    assert watch((0, broken), (5, well), until=30) is None

@@ -149,3 +149,11 @@ def test_an_id_written_with_a_point_is_one_gpu():
     pointed = GOOD.replace('"entity_id": 1', '"entity_id": 1.0')
     assert pointed != GOOD
     assert dcgm.parse_report(pointed).runs == dcgm.parse_report(GOOD).runs
+
+
+def test_a_required_test_that_says_pass_beside_an_error_does_not_pass():
+    report = dcgm4(memory=["Pass"], pcie=["Pass"])
+    memory = report["DCGM Diagnostic"]["test_categories"][1]["tests"][0]
+    memory["results"][0]["warnings"] = [{"warning": "Couldn't allocate"}]
+    assert list(reasons(report, "memory")) == ["memory: Pass on GPU 0 (Couldn't allocate)"]
+    assert not reasons(report, "pcie")

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_backstop.core.fleet.gpu_counts import installed_gpus, offered_gpus
 from gpu_backstop.core.fleet.model import Accelerators, Node
-from gpu_backstop_cli.readmit.readmission import physical_gpus
 from gpu_backstop_drill.calls import ServerError
 from gpu_backstop_drill.cluster.kinds import NODE
 from tests.tools.cli.deployed import XID_79, denied, failing, node, ok, report, writes
@@ -157,11 +157,12 @@ def test_a_node_that_changes_meanwhile_is_judged_again(ward, change, readmitted)
     [
         ({}, 32),
         ({"karpenter.k8s.aws/instance-gpu-count": "8"}, 8),
-        ({"eks.amazonaws.com/instance-gpu-count": "0"}, None),
+        ({"node.kubernetes.io/instance-type": "g5.12xlarge"}, 4),
         ({"nvidia.com/gpu.replicas": "4"}, None),
         ({"nvidia.com/gpu.product": "A100-SXM4-40GB-MIG-1g.5gb"}, None),
     ],
 )
 def test_shares_of_a_gpu_are_not_counted_as_gpus(labels, gpus):
     shared = Node("gpu-1", "uid", accelerators={"nvidia.com/gpu": Accelerators(32, 32)})
-    assert physical_gpus(replace(shared, labels=labels)) == gpus
+    node = replace(shared, labels=labels)
+    assert (installed_gpus(node) or offered_gpus(node)) == gpus

@@ -117,3 +117,25 @@ def test_a_container_at_its_limit_is_not_the_node_running_out():
 def test_a_flood_of_application_xids_does_not_crowd_out_the_hardware_fault():
     clues = console_clues("".join(map(kernel, (8, 11, 13, 31, 43, 45, 119))))
     assert (len(clues), clues[0]) == (MOST_CLUES, describe_xid(119))
+
+
+@pytest.mark.parametrize(
+    ("log", "clue"),
+    [
+        ("watchdog: BUG: soft lockup - CPU#5 stuck for 23s! [kworker/u16:2:62]", "soft lockup"),
+        ("INFO: task python3:4242 blocked for more than 122 seconds.", "hung task"),
+        ("blk_update_request: I/O error, dev nvme0n1, sector 2048 op 0x1:(WRITE)", "disk I/O error"),
+        ("Buffer I/O error on dev nvme1n1, logical block 0", "disk I/O error"),
+        ("NVRM: GPU 0000:53:00.0: RmInitAdapter failed! (0x62:0x40:2015)", "RmInitAdapter failed"),
+        ("nvidia-nvswitch1: SXid (PCI:0000:10:00.0): 20034, Fatal, Link 12 LTSSM Fault Up", "SXid 20034"),
+        ("nvidia-nvswitch1: SXid (PCI:0000:10:00.0): 12028, Non-fatal, Link 32", None),
+        (kernel(145, "RLW_REMAP Nonfatal XC0 i0 Link 02"), "needs no repair"),
+        (kernel(145, "RLW_REMAP Fatal   XC0 i0 Link 02") + kernel(145, "RLW_CTRL Nonfatal XC0"), "needs a GPU reset"),
+        (kernel(79, "pid=1, name=a Nonfatal b"), "needs a reboot"),
+        (kernel(154, "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)"), "needs no repair"),
+        (kernel(154, "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"), "needs a reboot"),
+        (kernel(63), "EC2 advises replacing it"),
+    ],
+)
+def test_the_rest_of_a_line_is_read(log, clue):
+    assert [clue in found for found in console_clues(log)] == ([True] if clue else [])

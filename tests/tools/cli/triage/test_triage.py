@@ -256,3 +256,8 @@ def test_the_fleet_example_shows_who_must_relaunch():
         "embed-21: clock-limited",
         "embed-22: driver-runtime",
     ]
+
+
+def test_a_busy_gpu_is_no_driver_mismatch():
+    busy = judged(CALM, cuda_error="cudaErrorDevicesUnavailable")
+    assert (busy.hypothesis, "the GPU is busy" in busy.why) == ("unclassified", True)

@@ -1,0 +1,120 @@
+"""The faults that agents report on a Ready node. Each is judged by what it says, and not by its condition's type.
+
+A message has a part for each fault since the agent started. It is harmless only if every part is known to be.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gpu_backstop.core.fleet.model import Condition, Node
+from gpu_backstop.core.health.faults import Fault, shown_by
+from gpu_backstop.core.health.xids import (
+    DEPENDS_ON_THE_LINE,
+    describe_xid,
+    is_application_level,
+    read_nvsentinel_xids,
+    read_xids,
+)
+from gpu_backstop.core.policy import Finding, Policy
+
+# The EKS node monitoring agent: False is a fault.
+GPU_CONDITION = "AcceleratedHardwareReady"
+AGENT_CONDITIONS = frozenset({GPU_CONDITION, "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"})
+CANNOT_REACH_DCGM = "DCGMError"
+_XID_REASON = re.compile(r"NvidiaXID[0-9]+(?:Error|Warning)")
+_HARMLESS_REASONS = {
+    CANNOT_REACH_DCGM: "DCGMError (the agent cannot reach DCGM)",
+    "DCGMHealthCode122": "DCGMHealthCode122 (the IMEX daemon is not running)",
+}
+_HARMLESS_PART = re.compile(
+    r"^(?:failed to|unable to|error)\b.{0,80}(?:DCGM|host ?engine)|^DCGM is not initialized|^host ?engine connection"
+    r"|health check system with error code 122$",
+    re.IGNORECASE,
+)
+
+# NVSentinel and node-problem-detector: True is a fault.
+_NVSENTINEL_FAULT = re.compile(
+    r"Gpu[A-Za-z]+Watch|SysLogs(?:XIDError|SXIDError|GPUFallenOff)|SyslogError|NVSwitch(?:FatalError|Down)"
+)
+_NVSENTINEL_DOUBT = frozenset({"DCGMError", "GpuDcgmConnectivityFailure", "NVSwitchNonFatalError", "CSPMaintenance"})
+_NO_ACTION = re.compile(r"Recommended ?Action[=:] ?NONE$")
+_DCGM_CODE = re.compile(r"\bDCGM_FR_\w+")
+_IDLE_IMEX = "DCGM_FR_IMEX_UNHEALTHY"  # it runs only while a job spans several nodes
+NVSENTINEL_STATE = "dgxc.nvidia.com/nvsentinel-state"
+_NVSENTINEL_GAVE_UP = ("drain-failed", "remediation-failed")
+_DETECTED_PROBLEMS = frozenset({"KernelDeadlock", "ReadonlyFilesystem", "NeuronHealth"})
+
+_MAX_XIDS = 4
+
+
+def reported_faults(node: Node, policy: Policy) -> Iterator[Fault]:
+    for name, condition in node.conditions.items():
+        if own := [one for one in policy.conditions if one.type == name]:
+            yield from (
+                shown_by(Finding(one.finding), name, condition) for one in own if one.status == condition.status
+            )
+        elif condition.status == "False" and name in AGENT_CONDITIONS:
+            yield _agent_gpu_fault(condition) if name == GPU_CONDITION else shown_by(Finding.DEGRADED, name, condition)
+        elif condition.status == "True" and (fault := _fault_if_true(name, condition)):
+            yield fault
+    if (state := node.labels.get(NVSENTINEL_STATE)) in _NVSENTINEL_GAVE_UP:
+        yield Fault(Finding.DEGRADED, f"NVSentinel gave up ({state})")
+
+
+def cannot_reach_dcgm(node: Node) -> bool:
+    condition = node.conditions.get(GPU_CONDITION)
+    return condition is not None and (condition.status, condition.reason) == ("False", CANNOT_REACH_DCGM)
+
+
+def _agent_gpu_fault(condition: Condition) -> Fault:
+    """Its reason is only the newest fault."""
+    reason, xids = condition.reason, read_xids(f"{condition.reason}; {condition.message}")
+    names_xid = _XID_REASON.fullmatch(reason) is not None or (not reason and bool(xids))
+    is_harmless = (
+        (names_xid or reason in _HARMLESS_REASONS)
+        and all(map(is_application_level, xids))
+        and all(read_xids(part) or _HARMLESS_PART.search(part) for part in _parts(condition.message))
+    )
+    said = "" if names_xid else _HARMLESS_REASONS.get(reason, reason)
+    hidden = "after an earlier fault" if reason in _HARMLESS_REASONS and not (is_harmless or xids) else ""
+    meaning = ", ".join(filter(None, (said, hidden, _say(xids))))
+    return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, GPU_CONDITION, condition, meaning)
+
+
+def _fault_if_true(name: str, condition: Condition) -> Fault | None:
+    if name in _DETECTED_PROBLEMS:
+        return shown_by(Finding.DEGRADED, name, condition)
+    if name in _NVSENTINEL_DOUBT:
+        return shown_by(Finding.SUSPECT, name, condition)
+    if condition.reason != f"{name}IsNotHealthy" and not _NVSENTINEL_FAULT.fullmatch(name):
+        return None
+    entries = _parts(condition.message)
+    xids = tuple(dict.fromkeys(code for entry in entries for code in _xids_of(name, entry)))
+    is_harmless = bool(entries) and all(_is_harmless(name, entry) for entry in entries)
+    meaning = _say(xids) or (
+        "the IMEX daemon is not running" if is_harmless and _IDLE_IMEX in condition.message else ""
+    )
+    return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, name, condition, meaning)
+
+
+def _is_harmless(name: str, entry: str) -> bool:
+    xids, codes = _xids_of(name, entry), set(_DCGM_CODE.findall(entry))
+    serious = {code for code in xids if not is_application_level(code)}
+    if _NO_ACTION.search(entry):
+        return serious <= DEPENDS_ON_THE_LINE
+    # NVSentinel's analyzer names harmless Xids too, when they repeat on one GPU in a way that points to the hardware.
+    only_xids = bool(xids) and codes <= {"DCGM_FR_XID_ERROR"} and _NVSENTINEL_FAULT.fullmatch(name) is not None
+    return not serious and (only_xids or codes == {_IDLE_IMEX})
+
+
+def _xids_of(name: str, entry: str) -> Sequence[int]:
+    """In any other condition, a number after `ErrorCode` is DCGM's."""
+    return read_nvsentinel_xids(entry) if name == "SysLogsXIDError" else read_xids(entry)
+
+
+def _parts(message: str) -> list[str]:
+    return [part for part in map(str.strip, re.split(r"[;\n]", message)) if part]
+
+
+def _say(xids: Sequence[int]) -> str:
+    return ", ".join(map(describe_xid, sorted(xids, key=is_application_level)[:_MAX_XIDS]))

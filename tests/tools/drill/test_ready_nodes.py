@@ -1,0 +1,74 @@
+"""Ready nodes that cannot work, where EC2 or ResourceSlices are the witness."""
+
+import json
+
+import pytest
+
+from gpu_backstop_drill import observations
+from gpu_backstop_drill.calls import ServerError
+from tests.tools.drill.worlds import scenario, world_of
+
+IMPAIRED = {"at": 0, "nodes": ["gpu-1"], "status_check": {"performance": "impaired"}}
+BRISK = {"alert_after": "5m", "remove": ["down", "degraded", "no-gpu"], "drain_grace": "0m"}
+
+
+def brisk(*events, **keys):
+    return world_of(scenario(deployed=-1, karpenter="repair-off", settings=BRISK, events=events, **keys))
+
+
+def failing(operation):
+    def hook(call, proceed):
+        if call.operation == operation:
+            raise ServerError
+        return proceed()
+
+    return hook
+
+
+def removed(world):
+    return [name for name, fate in observations.fates(world).items() if fate.removed_by]
+
+
+def test_an_impaired_node_goes_with_the_check_in_its_receipt_even_if_a_listing_lacks_it():
+    with brisk(IMPAIRED, {"at": 2, "ec2": "forgetful"}) as world:
+        world.advance_to(5)
+        [receipt] = json.loads(world.run("receipts", "gpu-1", "--json").output)["receipts"]
+        assert (removed(world), receipt["status_checks"]["PerformanceStatus"]["Remediation"]) == (["gpu-1"], "reboot")
+
+
+@pytest.mark.parametrize(
+    ("event", "operation"),
+    [
+        (IMPAIRED, "DescribeInstanceStatus"),
+        ({"at": -1, "nodes": ["gpu-1"], "gpus": {"capacity": 0, "allocatable": 0}}, "list resourceslices"),
+    ],
+    ids=["performance", "slices"],
+)
+def test_no_node_goes_while_its_witness_cannot_be_read(event, operation):
+    with brisk(event) as world:
+        world.advance_to(2)
+        with world.intercept(failing(operation)):
+            world.advance_to(25)
+        assert removed(world) == []
+        assert any("gpu-1" in mail.body and mail.attributes["action_needed"] == "true" for mail in world.mails)
+
+
+def test_a_device_plugin_dies_in_two_steps_under_one_clock():
+    with brisk({"at": 0, "nodes": ["gpu-1"], "device_plugin": "dies"}) as world:
+        capacities = []
+        for minute in (4, 5):
+            world.advance_to(minute)
+            capacities.append(world.fleet.node(world.fleet.machines["gpu-1"])["status"]["capacity"]["nvidia.com/gpu"])
+        assert (capacities, removed(world)) == (["8", "0"], ["gpu-1"])
+
+
+def test_a_quiet_minute_makes_the_same_calls_for_many_dra_nodes_as_for_few():
+    def calls(nodes):
+        dra = {"at": -1, "nodes": [f"gpu-{n + 1}" for n in range(nodes)], "gpus": None, "resource_slice": True}
+        with brisk(dra, pools=[{"name": "gpu", "nodes": nodes}]) as world:
+            world.advance_to(1)
+            world.calls.attempted.clear()
+            world.advance()
+            return [call.operation for call in world.calls.attempted]
+
+    assert calls(60) == calls(2)
