@@ -1,10 +1,12 @@
 """Reading a pool, and the only code that changes one. The round and `gpu-backstop uncap` both use it."""
 
+from collections.abc import Mapping
+
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop, logger
-from gpu_backstop.core.fleet.pools import Limit, Pool, Quantity
+from gpu_backstop.core.fleet.pools import ZERO, Limit, Pool, Quantity
 from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.pools.caps import Cap, CapState
 from gpu_backstop.core.pools.churn import Churn
@@ -12,12 +14,12 @@ from gpu_backstop.scan import Scan
 
 
 def read_capped(backstop: Backstop, cap: Cap) -> Pool | None:
-    """None if it no longer exists."""
+    """None if it is not found."""
     return (backstop.groups.group if cap.limit is Limit.LAUNCH else backstop.cluster.node_pool)(cap.target)
 
 
 def read_pool(backstop: Backstop, churn: Churn) -> Pool | None:
-    """None if its instances come from neither a NodePool nor a group, or if that no longer exists."""
+    """None if its instances come from neither a NodePool nor a group, or if that is not found."""
     latest = churn.latest
     if churn.cap and churn.is_capped:
         return read_capped(backstop, churn.cap)
@@ -33,6 +35,19 @@ def report_on(backstop: Backstop, scan: Scan, churn: Churn) -> PoolReport:
         return PoolReport(churn, read_pool(backstop, churn), good_ami)
     except (ClusterError, *AWS_ERRORS) as error:
         return PoolReport(churn, None, good_ami, error=error_message(error))
+
+
+def stopped_pools(backstop: Backstop, groups: Mapping[str, str]) -> dict[str, Pool | None]:
+    """Of these pools, each with its group if it is one, those that may launch nothing. None: it cannot be read."""
+    stopped: dict[str, Pool | None] = {}
+    for name, group in groups.items():
+        try:
+            pool = backstop.groups.group(group) if group else backstop.cluster.node_pool(name)
+        except (ClusterError, *AWS_ERRORS):
+            stopped[name] = None
+        else:
+            stopped |= {name: pool} if pool and pool.value == ZERO else {}
+    return stopped
 
 
 def change_cap(backstop: Backstop, stored: Cap | None, change: Cap, pool: Pool) -> Cap:

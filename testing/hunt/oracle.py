@@ -217,7 +217,7 @@ class Oracle:
         if incident == self.incident and not self._was_troubled(now - self.last_mail + 2 * repeat):
             self.require(not self._closed, "an incident went on after its closing mail")
             is_on_time = abs(now - self.last_mail - repeat) <= 25 or self._rescheduled >= self.last_mail - 2 * repeat
-            self.require(is_on_time or self._is_quiet, "a mail is off its schedule")
+            self.require(is_on_time or self._is_quiet or self.may_churn(), "a mail is off its schedule")
         self._require_incident()
         self.incident, self.last_mail, self._closed = incident, now, closing
         self._is_quiet = "or sooner if something changes" in mail.body
@@ -362,7 +362,11 @@ class Oracle:
             return True
         if truth.down not in self.suspicions(truth):
             return False
-        is_old = now - self.open_since >= 60 * MINUTE and (truth.first_step or now) >= self.open_since + 60 * MINUTE
+        is_old = (
+            not self.may_churn()
+            and now - self.open_since >= 60 * MINUTE
+            and (truth.first_step or now) >= self.open_since + 60 * MINUTE
+        )
         return now - truth.down.since >= max(rules.settle, rules.alert_after - rules.repeat_every if is_old else 0)
 
     def _lost_its_node_to_removal(self, truth):

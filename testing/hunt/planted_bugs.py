@@ -185,7 +185,7 @@ BUGS = {
     "a reboot gets no time": [(plan, "REBOOT_TAKES", timedelta(minutes=1))],
     "a reboot is repeated": [(plan, "BETWEEN_REBOOTS", timedelta(minutes=1))],
     "zonal shifts and Standby are overlooked": [(scan, "with_placement", lambda _, seen: seen)],
-    "any limit is taken for our cap": [(caps, "_shows", lambda pool, cap: pool is not None)],
+    "any limit is taken for our cap": [(caps, "_shows", _always(True))],
     "a cap is not written down first": [(capper, "change_cap", _capping_before_writing)],
     "a reverted cap is set again": [
         _wrapped(capping, "_first", lambda real, churn, *a: real(churn.with_cap(None), *a))

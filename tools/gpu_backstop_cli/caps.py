@@ -18,8 +18,12 @@ def lift(deployment: Deployment, name: str) -> None:
     if stored.state is not CapState.LIFTED and may_yet_happen(stored, backstop.now()):
         raise Refused(f"A round is changing the cap on {name} just now. Try again in two minutes.")
     pool = read_capped(backstop, stored)
+    if pool is None:
+        raise Refused(
+            f"{stored.target} was not found. If it has been deleted, the backstop forgets its cap within two hours."
+        )
     cap = as_found(stored, pool, backstop.now())
-    if not (pool and cap and cap.is_active):
+    if not (cap and cap.is_active):
         backstop.ledger.change_cap(name, stored, cap)
         raise Refused(f"Pool {name} no longer has the backstop's cap, so it was left as it is.")
     change_cap(backstop, stored, (cap.replaces or cap).lifted(reason, backstop.now()), pool)

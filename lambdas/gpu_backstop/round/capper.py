@@ -70,7 +70,7 @@ class Capper:
         if pool is None:
             return replace(report, churn=churn), stored, None
         blocked_by = blocking(churn, pool, self._brakes.read(), self._plan, now)
-        change = next_change(churn, pool, self._scan.snapshot.counts, self._plan, now)
+        change = next_change(churn, pool, self._plan, now)
         if not (change or blocked_by or churn.is_capped) and stored == found and found and pool.mark == found.mark:
             remove_mark(backstop, pool)
         is_held_up = change is not None or churn.is_capped

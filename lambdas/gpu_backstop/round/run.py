@@ -13,10 +13,11 @@ from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.closing import closing_mail
 from gpu_backstop.core.mail.incident import round_mail
 from gpu_backstop.core.mail.message import Mail
-from gpu_backstop.core.mail.report import Report, has_news, next_mail_if_quiet, stranded_caps
+from gpu_backstop.core.mail.report import Report, has_news, next_mail_if_quiet, with_pools_told
 from gpu_backstop.core.mail.watchdog import blind_round_mail
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.incidents import Incident, Phase
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Outcome, newly_ended, resumed
@@ -24,6 +25,7 @@ from gpu_backstop.core.removal.receipts import pod_entry, workload_of
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.outside_evidence import with_signs_of_life
+from gpu_backstop.pools import stopped_pools
 from gpu_backstop.receipt_writer import ReceiptWriter
 from gpu_backstop.round.capper import Capper
 from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, mail_reply
@@ -54,6 +56,8 @@ def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
         return reply
     if incident.opened_at is None:
         incident = lock.change(lambda i: _open(i, scan, backstop.policy))
+    elif incident.only_for_pools and any(is_overdue(r, backstop.policy, scan.at) for r in scan.state.failed):
+        incident = lock.change(incidents.resume)
     if not lock.holds(incident):
         return END
     if scan.state.seeing_since(scan.at) == scan.at:
@@ -84,17 +88,20 @@ def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> Stat
     state, report = _act(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
     quiet_until = next_mail_if_quiet(report, scan.snapshot)
     if quiet_until and incidents.is_quiet(plan.incident, scan.at) and not has_news(report):
-        return lock.next_state(lock.change(lambda i: incidents.after_batch(i, (), policy, backstop.now())))
+        return lock.next_state(
+            lock.change(lambda i: incidents.after_batch(plan.remembered_in(i), (), policy, backstop.now()))
+        )
     backlog = _waiting_for(report.outcomes, *_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
 
     def await_mail(incident: Incident) -> Incident:
-        incident = replace(plan.remembered_in(incident), stranded_caps=stranded_caps(report))
+        incident = with_pools_told(plan.remembered_in(incident), report)
         return incidents.await_mail(incident, backlog, closing=closing, quiet_until=quiet_until)
 
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
     if closing:
-        mail = closing_mail(context, replace(report, waiting_pods=_waiting_pods(backstop)))
+        stopped = stopped_pools(backstop, plan.incident.churned)
+        mail = closing_mail(context, replace(report, waiting_pods=_waiting_pods(backstop), stopped_pools=stopped))
     else:
         mail = round_mail(context, replace(report, events=_repair_events(backstop)))
     lock.change(await_mail)

@@ -1,7 +1,11 @@
 """No pool is left capped, or wrongly restored, whatever call fails and whoever meddles."""
 
+from unittest import mock
+
 import pytest
 
+from gpu_backstop.adapters.autoscaling import Groups
+from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.core.pools.caps import CapState
 from testing.hunt.fleet import MINUTE
 from testing.hunt.loops import break_call, mend, relaunch_loop
@@ -156,12 +160,12 @@ def test_while_nothing_failed_runs_only_reminders_come():
     assert [int(mail.minute) for mail in world.mails] == [7, 22, 22 + 240, 22 + 480]
 
 
-def test_a_quiet_incident_still_removes_and_mails_on_time():
-    world, _ = relaunch_loop("cpu")
-    world.wait_until(25)
+def test_in_an_incident_that_only_a_cap_keeps_open_a_node_goes_at_its_own_deadline():
+    world, _ = relaunch_loop("cpu", alert_after=20 * MINUTE)
+    world.wait_until(40)
     world.fleet.goes_silent(world.fleet.servers[0])
-    world.wait_until(37)
-    assert (world.deeds()[-1], int(world.mails[-1].minute)) == ((37, "terminate", "gpu-1"), 37)
+    world.wait_until(69)
+    assert (world.deeds()[-1], int(world.mails[-1].minute)) == ((60, "terminate", "gpu-1"), 60)
 
 
 def test_a_loop_that_is_mended_ends_its_incident_with_no_cap():
@@ -170,3 +174,35 @@ def test_a_loop_that_is_mended_ends_its_incident_with_no_cap():
     pool.is_broken = False
     world.wait_until(60)
     assert world.round_mails() == [(7, "incident"), (22, "incident"), (37, "clear")]
+
+
+@KINDS
+def test_one_answer_that_lacks_the_pool_does_not_end_its_cap(limit, own):
+    world, pool = relaunch_loop(limit, own)
+    world.wait_until(30)
+    with (
+        mock.patch.object(Cluster, "node_pool", return_value=None),
+        mock.patch.object(Groups, "group", return_value=None),
+    ):
+        world.wait_until(40)
+    assert "has not been found since" in world.mails[-1].body
+    mend(world, pool)
+    assert pool.value == own
+
+
+@pytest.mark.parametrize(("limit", "said"), [("cpu", "limits.cpu is 0"), ("Launch", "Launch is suspended")])
+def test_the_closing_mail_asks_for_action_if_someone_has_left_the_pool_capped(limit, said):
+    world, pool = relaunch_loop(limit, churn="notify")
+    world.wait_until(10)
+    world.set_limit(pool, 0)
+    world.wait_until(240)
+    closing = world.mails[-1]
+    assert (closing.kind, closing.action_needed, f"can launch nothing: {said}" in closing.body) == ("clear", True, True)
+    assert "$165/h has stopped" in closing.body  # three at a time, though six were removed
+
+
+def test_a_trial_that_launches_nothing_ends_the_cap_after_eight_hours():
+    world, pool = relaunch_loop("cpu", 1000, repeat_every=60 * MINUTE)
+    world.wait_until(10)
+    pool.wants = 0
+    assert values(world, pool, 10 * 60) == {TRIAL_AT: 192, TRIAL_AT + 8 * 60: 1000}

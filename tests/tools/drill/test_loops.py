@@ -139,3 +139,37 @@ def test_a_down_nodes_timestamp_is_two_seconds_ago():
         world.advance_to(45)
         annotations = world.fleet.claim(world.fleet.machines["gpu-1"])["metadata"]["annotations"]
         assert annotations == {"karpenter.sh/nodeclaim-termination-timestamp": "2026-12-09T02:58:58Z"}
+
+
+def test_new_nodes_that_are_only_suspect_are_no_churn():
+    no_dcgm = {"type": "AcceleratedHardwareReady", "status": "False", "reason": "DCGMError"}
+    events = [
+        {"at": 1, "launch": {"pool": "gpu", "count": 3, "ready_after": 2}},
+        {"at": 3, "nodes": THREE, "condition": no_dcgm},
+        {"at": 20, "nodes": THREE, "instance": "terminated"},
+    ]
+    with world_of(
+        scenario(settings=CAP, karpenter="repair-off", pools=[{"name": "gpu", "nodes": 0}], events=events)
+    ) as world:
+        world.advance_to(25)
+        assert (changes(world), world.mails) == ([], [])
+
+
+def test_a_pool_whose_new_nodes_mostly_work_is_told_of_and_not_capped():
+    with world_of(loop(events=[{"at": 2, "launch": {"pool": "gpu", "count": 4}}])) as world:
+        world.advance_to(20)
+        assert (changes(world), "4 other new nodes of it work" in world.mails[0].body) == ([], True)
+
+
+def test_a_second_pools_churn_is_news_in_a_quiet_incident():
+    others = [f"other-{number}" for number in (1, 2, 3)]
+    events = [
+        {"at": 0, "nodes": THREE, "instance": "terminated"},
+        {"at": 36, "launch": {"pool": "other", "count": 3, "joins": False}},
+        {"at": 40, "nodes": others, "instance": "terminated"},
+    ]
+    pools = [{"name": "gpu", "nodes": 3, "replace": "unjoined"}, {"name": "other", "nodes": 0}]
+    settings = {"rules": [{"match": "karpenter.sh/nodepool=gpu", "churn": "cap"}]}
+    with world_of(scenario(settings=settings, pools=pools, events=events)) as world:
+        world.advance_to(65)
+        assert ["Pool other is in a relaunch loop" in mail.body for mail in world.mails] == [False, True]

@@ -21,7 +21,7 @@ def after_it_went(machine: Machine, before: MachineRecord | None, times: ScanTim
         return None
     if before.lost:
         return before
-    if not (before.clock and before.never_well):
+    if not (before.clock and before.has_never_worked):
         return None
     if before.identity.spot and before.was_ready and before.clock.unbroken(times.previous) < _SOONEST_REPAIR:
         return None

@@ -51,7 +51,7 @@ def observe(
         stopped=machine.state is InstanceState.STOPPED if machine.instance else known.stopped,
         quarantined=quarantine is not None,
         rebooting_since=_rebooting_since(machine, known, times.now),
-        never_well=before.never_well and bool(clocks) if before else _failed_at_birth(identity, clocks, policy),
+        never_well=_never_well(before, identity, clocks, policy),
         was_ready=was_ready(machine, before, times),
         accelerated=accelerated,
         labels=labels,
@@ -276,6 +276,10 @@ def _rebooting_since(machine: Machine, known: MachineRecord, now: datetime) -> d
     return rebooting.since if rebooting.since and rebooting.since <= now else known.rebooting_since or now
 
 
-def _failed_at_birth(identity: Identity, clocks: Mapping[Finding, Clock], policy: Policy) -> bool:
-    started = identity.started
-    return started is not None and any(clock.since - started < policy.recovery for clock in clocks.values())
+def _never_well(
+    before: MachineRecord | None, identity: Identity, clocks: Mapping[Finding, Clock], policy: Policy
+) -> bool:
+    failures, started = [clock for finding, clock in clocks.items() if finding is not Finding.SUSPECT], identity.started
+    if before:
+        return before.never_well and bool(failures)
+    return started is not None and any(clock.since - started < policy.recovery for clock in failures)

@@ -95,6 +95,11 @@ class MachineRecord:
     def failed_for(self, now: datetime) -> timedelta:
         return self.clock.elapsed(now) if self.clock else timedelta()
 
+    @property
+    def has_never_worked(self) -> bool:
+        """It has never worked. A `suspect` node may be working, and one that is set aside is not meant to."""
+        return self.never_well and self.finding not in (None, Finding.SUSPECT) and not self.lifecycle_state
+
     def is_held(self, now: datetime) -> bool:
         return any(hold.is_active(now) for hold in self.holds)
 

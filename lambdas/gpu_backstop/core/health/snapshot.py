@@ -30,6 +30,7 @@ class NodeCounts:
     fingerprint: int = 0  # changes when an in-scope node comes or goes
     returned: Mapping[str, int] = field(default_factory=dict)  # by place: old Nodes that turned Ready in a gap
     proven: Mapping[str, Node] = field(default_factory=dict)  # by pool: the newest in-scope Node that `has_proved`
+    proven_joined: Mapping[str, Sequence[datetime]] = field(default_factory=dict)  # and when each such Node joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +96,7 @@ def filter_nodes(
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
     proven: dict[str, Node] = {}
+    proven_joined: dict[str, list[datetime]] = defaultdict(list)
     joined, healthy, watched, tainted_zones = set(), set(), set(), set()
     found: dict[str, list[Node]] = defaultdict(list)
     unidentified = {}
@@ -111,8 +113,9 @@ def filter_nodes(
             healthy.add(key)
         if in_scope(node, policy):
             watched.add(key)
-            if is_healthy and _is_newer(node, proven.get(pool)) and is_proof(node):
-                proven[pool] = node
+            if is_healthy and node.created and is_proof(node):
+                proven_joined[pool].append(node.created)
+                proven[pool] = max(proven.get(pool, node), node, key=_joined)
         if not is_healthy or key in known or _has_hold_to_remember(node, policy):
             found[key].append(node)
         if ZONAL_SHIFT_TAINT in node.taints and node.zone:
@@ -126,7 +129,14 @@ def filter_nodes(
     ranked = {key: nodes for key, nodes in ranked.items() if key not in stale}
     return NodeListing(
         counts=NodeCounts(
-            len(watched), pools, zones, newest, sum(crc32(key.encode()) for key in watched), returned, proven
+            len(watched),
+            pools,
+            zones,
+            newest,
+            sum(crc32(key.encode()) for key in watched),
+            returned,
+            proven,
+            proven_joined,
         ),
         kept={key: nodes[0] for key, nodes in ranked.items() if key in watched},
         out_of_scope={key: nodes[0] for key, nodes in ranked.items() if key not in watched and key not in healthy},
@@ -143,7 +153,7 @@ def healthiest_first(nodes: Iterable[Node], policy: Policy) -> list[Node]:
 
     def health(node: Node) -> tuple[bool, bool, bool, datetime]:
         is_sound = not any(faults_of(node, None, policy))
-        return node.is_ready, is_sound, not needs_a_look(node, policy), node.created or _LONG_AGO
+        return node.is_ready, is_sound, not needs_a_look(node, policy), _joined(node)
 
     return sorted(nodes, key=health, reverse=True)
 
@@ -177,8 +187,8 @@ def assemble(
     return Snapshot(listing.counts, {key: machine(key) for key in (*listing.kept, *nodeless)}, out_of_scope, ec2_error)
 
 
-def _is_newer(node: Node, other: Node | None) -> bool:
-    return other is None or (node.created or _LONG_AGO) > (other.created or _LONG_AGO)
+def _joined(node: Node) -> datetime:
+    return node.created or _LONG_AGO
 
 
 def _came_back(node: Node, since: datetime) -> bool:

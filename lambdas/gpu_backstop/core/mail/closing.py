@@ -1,5 +1,7 @@
 """The mail that ends an incident. It says "all clear" only when no in-scope node is failed."""
 
+from datetime import timedelta
+
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
@@ -56,7 +58,7 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
                 *section("DONE", _fates(context, incident, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),
                 *section("IMPACT", [*_pools(context, incident), *unread]),
-                *section("COST", _wasted(context, stopped)),
+                *section("COST", _wasted(context, incident, stopped)),
                 *section("STILL", cost_lines(bill)),
             ],
             context.list_with_fates("STILL FAILED", failed),
@@ -105,16 +107,25 @@ def _pools(context: MailContext, incident: Incident) -> list[str]:
     return lines
 
 
-def _wasted(context: MailContext, stopped: list[Removal]) -> list[str]:
+def _wasted(context: MailContext, incident: Incident, stopped: list[Removal]) -> list[str]:
     bill = context.prices.bill((r.identity, r.ended - r.failed_since) for r in stopped if r.ended)
     lines = []
     if bill.usd_per_hour:
-        spent, rate = dollars(bill.usd_so_far), dollars(bill.usd_per_hour)
-        pools = {removal.identity.pool for removal in stopped}
-        is_relaunched = any(record.never_well and record.identity.pool in pools for record in context.state.failed)
-        since = "new nodes of their pool bill, and do not work yet" if is_relaunched else f"{rate}/h has stopped"
-        lines.append(f"{spent} was billed while failed; {since} {estimate(bill)}.")
+        lines.append(
+            f"{dollars(bill.usd_so_far)} was billed while failed{_since(context, incident, stopped)} {estimate(bill)}."
+        )
     if bill.idle_usd_per_hour:
         idle = dollars(bill.idle_usd_so_far)
         lines.append(f"{idle} of reserved capacity stood idle {estimate(bill)}. The reservation goes on billing.")
     return [*lines, *unpriced_lines(bill)]
+
+
+def _since(context: MailContext, incident: Incident, stopped: list[Removal]) -> str:
+    """An instance that was launched during the incident only took over the bill of one that went."""
+    pools = {removal.identity.pool for removal in stopped}
+    if any(record.has_never_worked and record.identity.pool in pools for record in context.state.failed):
+        return "; new nodes of their pool bill, and do not work yet"
+    opened_at = incident.opened_at or context.now
+    first = [removal.identity for removal in stopped if (removal.identity.started or opened_at) <= opened_at]
+    rate = context.prices.bill((identity, timedelta()) for identity in first).usd_per_hour
+    return f"; {dollars(rate)}/h has stopped" if rate else ""

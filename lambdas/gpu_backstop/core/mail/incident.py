@@ -56,7 +56,7 @@ class _RoundMail:
         self.in_blackout = bool(context.state.probe.blackouts) or BlockedBy.BLACKOUT in self.waiting
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
         self.churning = [pool for pool in report.pools if pools.needs_action(pool)]
-        self.next_round = report.plan.incident.next_round_at(self.policy, self.now)
+        self.next_round = context.state.incident.next_round_at(self.policy, self.now)
 
     def as_told(self, wait: Wait) -> Wait:
         """Throttling is usual at the start of a storm, and passes. A round later it needs a person."""

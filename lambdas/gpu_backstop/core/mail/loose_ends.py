@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from gpu_backstop.core.fleet.model import OUT_OF_SERVICE_TAINT, InstanceState, Machine
+from gpu_backstop.core.fleet.pools import Limit
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.report import Report
 from gpu_backstop.core.removal.progress import Removal
@@ -27,6 +28,12 @@ def find_loose_ends(context: MailContext, report: Report) -> Iterator[str]:
             yield f"We marked {count(len(unfinished) - len(stuck), 'Node')} out of service, to free pods and volumes."
         if stuck:
             yield f"A StatefulSet's pods and volumes stay stuck on {_names(stuck)} until you free them (below)."
+    for name, pool in report.stopped_pools.items():
+        if pool is None:
+            yield f"Pool {name} churned, and cannot be read now. Check that no cap is left on it."
+        else:
+            how = "Launch is suspended" if pool.limit is Limit.LAUNCH else f"{pool.limit.path} is 0"
+            yield f"Pool {name} can launch nothing: {how}, and the backstop will not lift that. Mend it, then lift it."
     if report.waiting_pods:
         yield f"GPU pods wait for a node: {tallied(report.waiting_pods)}. Check that their pool can launch one."
     elif not (context.snapshot.running_in_scope or context.state.failed) and any(removal.ended for removal in removals):

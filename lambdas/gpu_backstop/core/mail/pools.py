@@ -91,7 +91,7 @@ def describe_next_trial(churn: Churn, cap: Cap, now: datetime) -> str:
         return "The cap is lifted once a new node has stayed healthy."
     how = "may launch again" if cap.limit is Limit.LAUNCH else "may launch one node"
     when = f"At the first round from {format_time(max(cap.next_trial_at, now), now)}"
-    unless = ", if no failed one still runs" if churn.running else ""
+    unless = ", if its failed nodes have gone" if churn.awaits_a_removal else ""
     return f"{when} it {how}{unless}. The cap is lifted once a new node has stayed healthy."
 
 
@@ -101,7 +101,7 @@ def requests(report: PoolReport) -> Iterator[str]:
         yield f"Find out why new nodes{f' of pool {churn.pool}' if churn.pool else ''} fail, and mend that."
     if churn.is_capped:
         yield "Pods may wait for nodes meanwhile. Once it is mended, you can lift the cap at once (below)."
-    elif churn.failures and not _is_stopped(report.pool):
+    elif churn.failures and not (_is_stopped(report.pool) or churn.mostly_works):
         yield "Until then, cap the pool: each replacement bills, and fails too."
 
 
@@ -146,8 +146,13 @@ def _cap(context: MailContext, report: PoolReport) -> Iterator[str]:
         yield "Someone else has stopped its launches. The backstop never lifts that."
     elif cap and is_news and cap.state is CapState.REVERTED:
         yield "The backstop does not cap it again in this incident."
+    elif churn.failures and churn.mostly_works:
+        yield f"It is not worth a cap yet: {count(churn.healthy, 'other new node')} of it work."
     elif report.blocked_by in _NOT_CAPPED:
         yield _NOT_CAPPED[report.blocked_by]
+    if cap and cap.is_active and cap.missing_since:
+        since = format_time(cap.missing_since, now)
+        yield f"The pool has not been found since {since}. After an hour it counts as deleted."
     if report.error:
         tried = "read or changed" if churn.needs_an_incident(context.policy) else "read"
         yield f"The pool could not be {tried}: {report.error}"

@@ -1,16 +1,20 @@
 """What came of a round, and whether that is worth a mail."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import islice
 
 from gpu_backstop.core.fleet.model import RepairEvents
+from gpu_backstop.core.fleet.pools import Pool
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.pools.caps import CapState
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Outcome
+
+_MOST_POOLS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,7 @@ class Report:
     pools: Sequence[PoolReport] = ()
     freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
     waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
+    stopped_pools: Mapping[str, Pool | None] = field(default_factory=dict)  # likewise: churned, and may not launch
 
 
 def reference(incident: Incident) -> str:
@@ -38,18 +43,34 @@ def next_mail_if_quiet(report: Report, snapshot: Snapshot) -> datetime | None:
     return plan.incident.next_round_at(plan.policy, due - timedelta.resolution)
 
 
-def stranded_caps(report: Report) -> tuple[str, ...]:
-    """The pools whose cap the backstop may not change now, so that the trial which a mail promised will not come."""
-    return tuple(pool.churn.pool for pool in report.pools if pool.blocked_by and pool.churn.is_capped)
+def with_pools_told(incident: Incident, report: Report) -> Incident:
+    churns = [pool.churn for pool in report.pools if pool.churn.pool]
+    churned = {
+        churn.pool: churn.latest.group
+        for churn in churns
+        if churn.latest and (churn.latest.group or churn.latest.kind.has_claim)
+    }
+    return replace(
+        incident,
+        pools_told=_standings(report),
+        churned=dict(islice({**incident.churned, **churned}.items(), _MOST_POOLS)),
+    )
 
 
 def has_news(report: Report) -> bool:
     """Trials are not: a mail has given their time, and one that launches a failing node ends the quiet."""
     began = report.plan.incident.due_at or report.plan.at
     caps = (cap for pool in report.pools if (cap := pool.churn.cap) and cap.at >= began)
-    has_failed = any(pool.error and pool.churn.needs_an_incident(report.plan.policy) for pool in report.pools)
+    has_failed = any(
+        (pool.error or not pool.pool) and pool.churn.needs_an_incident(report.plan.policy) for pool in report.pools
+    )
     return (
         has_failed
-        or stranded_caps(report) != report.plan.incident.stranded_caps
+        or not set(_standings(report)) <= set(report.plan.incident.pools_told)
         or any(cap.at == cap.since or cap.state in (CapState.LIFTED, CapState.REVERTED) for cap in caps)
     )
+
+
+def _standings(report: Report) -> tuple[str, ...]:
+    """It is news that a pool churns, and that the trial which a mail promised will not come."""
+    return tuple(f"{pool.churn.pool} {pool.blocked_by if pool.churn.is_capped else None}" for pool in report.pools)

@@ -1,19 +1,19 @@
 """The next change to a pool's cap, and what blocks it. A round asks before its receipt, and again after it."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from math import ceil
 
 from gpu_backstop.core.fleet.ownership import is_owned
 from gpu_backstop.core.fleet.pools import ZERO, Limit, Pool, Quantity
-from gpu_backstop.core.health.snapshot import NodeCounts
 from gpu_backstop.core.pools.caps import FIRST_TRIAL_AFTER, Cap, CapState
 from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.plan import Plan
 
 CAP_ACTIONS = {CapState.CAPPED: "cap", CapState.TRIAL: "trial", CapState.LIFTED: "uncap"}  # as receipts name them
+_LONGEST_TRIAL = timedelta(hours=8)
 
 
 class CapBlockedBy(StrEnum):
@@ -36,7 +36,7 @@ class PoolReport:
     receipt_error: str | None = None
 
 
-def next_change(churn: Churn, pool: Pool, counts: NodeCounts, plan: Plan, now: datetime) -> Cap | None:
+def next_change(churn: Churn, pool: Pool, plan: Plan, now: datetime) -> Cap | None:
     """`churn.cap` is as `pool` shows it."""
     cap = churn.cap
     if cap is None or not cap.is_active:
@@ -47,14 +47,14 @@ def next_change(churn: Churn, pool: Pool, counts: NodeCounts, plan: Plan, now: d
         return cap.lifted("a trial node has stayed healthy", now)
     if cap.state is CapState.CAPPED:
         # A failed node that goes during a trial would leave room for a second launch.
-        if now < cap.next_trial_at or churn.running:
+        if now < cap.next_trial_at or churn.awaits_a_removal:
             return None
         trial = cap.changed_to(CapState.TRIAL, _room_for_one(churn, cap, pool), now)
         return replace(trial, trials=cap.trials + 1, tried_at=now)
-    if churn.going or any(at and at >= cap.at for at in (churn.launched_at, counts.newest.get(churn.pool))):
+    if churn.going or (churn.launched_at and churn.launched_at >= cap.at):
         return cap.changed_to(CapState.CAPPED, ZERO, now)
-    if cap.value == cap.before and now - cap.at >= FIRST_TRIAL_AFTER:
-        return cap.lifted("it was free to launch, and launched nothing", now)
+    if now - cap.at >= (FIRST_TRIAL_AFTER if cap.value == cap.before else _LONGEST_TRIAL):
+        return cap.lifted("its trial launched nothing", now)
     return None
 
 

@@ -10,6 +10,7 @@ from gpu_backstop.core.rules import Candidates
 FIRST_TRIAL_AFTER = timedelta(hours=1)
 WRITE_TAKES = timedelta(minutes=2)  # at most, with its retries
 _MOST_DOUBLINGS = 3
+_GONE_AFTER = timedelta(hours=1)  # one answer that lacks a pool proves nothing
 
 
 class CapState(StrEnum):
@@ -36,6 +37,7 @@ class Cap:
     trials: int = 0
     tried_at: datetime | None = None  # when the latest began
     reason: str = ""  # why it was lifted
+    missing_since: datetime | None = None  # since when no read has found the pool
     done: bool = False
     replaces: "Cap | None" = None
 
@@ -65,19 +67,27 @@ class Cap:
 
 
 def as_found(cap: Cap | None, pool: Pool | None, now: datetime) -> Cap | None:
-    """The cap as the pool shows it, after a crash or someone else's change. `pool` is None if it no longer exists.
+    """The cap as the pool shows it, after a crash or someone else's change. `pool` is None if it was not found.
 
     Only a lift is left unfinished. Any other change that did not happen is decided anew.
     """
-    if cap and not cap.done:
-        if cap.state is CapState.LIFTED:
-            return cap if cap.replaces and _shows(pool, cap.replaces) else cap.confirmed()
-        cap = cap.confirmed() if _shows(pool, cap) else cap.replaces
-    if cap is None or not cap.is_active or _shows(pool, cap):
+    if cap is None or not cap.is_active:
         return cap
     if pool is None:
-        return cap.lifted("the pool no longer exists", now).confirmed()
-    return cap.changed_to(CapState.REVERTED, pool.value, now).confirmed()
+        missing_since = cap.missing_since or now
+        is_gone = now - missing_since >= _GONE_AFTER
+        return (
+            cap.lifted("the pool no longer exists", now).confirmed()
+            if is_gone
+            else replace(cap, missing_since=missing_since)
+        )
+    cap = replace(cap, missing_since=None)
+    if not cap.done and cap.state is CapState.LIFTED:
+        return cap if cap.replaces and _shows(pool, cap.replaces) else cap.confirmed()
+    found = cap.confirmed() if cap.done or _shows(pool, cap) else cap.replaces
+    if found is None or not found.is_active or _shows(pool, found):
+        return found
+    return found.changed_to(CapState.REVERTED, pool.value, now).confirmed()
 
 
 def may_yet_happen(cap: Cap | None, now: datetime) -> bool:
@@ -85,8 +95,9 @@ def may_yet_happen(cap: Cap | None, now: datetime) -> bool:
     return cap is not None and not cap.done and now - cap.at < WRITE_TAKES
 
 
-def _shows(pool: Pool | None, cap: Cap) -> bool:
+def _shows(pool: Pool, cap: Cap) -> bool:
     """One suspension looks like another, but for its time."""
-    if pool is None or (pool.limit, pool.value, pool.mark) != (cap.limit, cap.value, cap.mark):
+    if (pool.limit, pool.value, pool.mark) != (cap.limit, cap.value, cap.mark):
         return False
-    return pool.suspended_at is None or abs(pool.suspended_at - cap.at) <= WRITE_TAKES
+    is_suspended = pool.limit is Limit.LAUNCH and pool.value is not None
+    return not is_suspended or (pool.suspended_at is not None and abs(pool.suspended_at - cap.at) <= WRITE_TAKES)

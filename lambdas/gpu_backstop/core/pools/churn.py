@@ -9,6 +9,7 @@ from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.pools.caps import Cap, CapState
 from gpu_backstop.core.pools.history import Loop, PoolHistory, including
+from gpu_backstop.core.removal.eligibility import overdue_at
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.rules import Candidates, rule_settings
 from gpu_backstop.core.wording import grouped
@@ -22,10 +23,16 @@ class Churn:
     failures: tuple[MachineRecord, ...]  # the recent ones, oldest first; none if only a cap is left
     running: tuple[MachineRecord, ...]  # failed or booting, and never well
     going: tuple[MachineRecord, ...]  # of those, the ones that this round removes
+    awaits_a_removal: bool  # one of those that run will be removed in time
     loop: Loop  # with those that are `going`
     cap: Cap | None
     launched_at: datetime | None  # its latest instance that has a record
     proven_at: datetime | None
+    healthy: int  # nodes that came since the first of the `failures`, and have stayed healthy
+
+    @property
+    def mostly_works(self) -> bool:
+        return self.healthy > len(self.failures)
 
     @property
     def latest(self) -> Identity | None:
@@ -55,7 +62,7 @@ class Churn:
             return False
         is_excluded = any(hold.value in policy.exclude for record in self.failures for hold in record.holds)
         can_be = self.latest is not None and bool(self.latest.group or (self.pool and self.latest.kind.has_claim))
-        return self.is_capped or (can_be and not is_excluded)
+        return self.is_capped or (can_be and not (is_excluded or self.mostly_works))
 
     def needs_an_incident(self, policy: Policy) -> bool:
         return self.is_capped or self.is_to_be_capped(policy)
@@ -75,7 +82,9 @@ def _of_pool(pool: str, records: Sequence[MachineRecord], plan: Plan, history: P
     def launched(record: MachineRecord) -> datetime:
         return record.identity.started or now
 
-    running = [record for record in records if record.fault and not record.stopped and not record.is_held(now)]
+    running = [
+        record for record in records if record.has_never_worked and not record.stopped and not record.is_held(now)
+    ]
     going = [record for record in running if plan.is_about_to_remove(record)]
     failures = sorted((r for r in (*(r for r in records if r.lost), *going) if is_recent(r, now)), key=launched)
     # A Node joins some minutes after its launch, so one that joined just after the failures may be their sibling.
@@ -85,8 +94,10 @@ def _of_pool(pool: str, records: Sequence[MachineRecord], plan: Plan, history: P
         failures=() if is_mended else tuple(failures),
         running=tuple(running),
         going=tuple(going),
+        awaits_a_removal=any(overdue_at(r, plan.policy, now) and not plan.is_only_mailed(r) for r in running),
         loop=including(history.loops.get(pool), going, now),
         cap=cap,
         launched_at=max(map(launched, records), default=None),
         proven_at=proven_at,
+        healthy=history.healthy.get(pool, 0),
     ).with_cap(cap)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import accumulate
 
+from gpu_backstop.core.health.accelerators import shows_no_accelerator
+from gpu_backstop.core.health.losses import is_recent
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.wording import grouped
@@ -50,6 +52,7 @@ class PoolHistory:
     images: Mapping[str, Image] = field(default_factory=dict)  # of the newest instance that was seen to have worked
     loops: Mapping[str, Loop] = field(default_factory=dict)
     proven: Mapping[str, datetime] = field(default_factory=dict)  # when the newest node that has stayed healthy came
+    healthy: Mapping[str, int] = field(default_factory=dict)  # how many such came since the first recent failure
 
 
 def remember(
@@ -73,6 +76,7 @@ def remember(
         images=_images(history.images, (*worked, *recovered)),
         loops=loops,
         proven={pool: at for pool, at in _proven(history, snapshot, recovered).items() if pool in (*loops, *capped)},
+        healthy=_healthy_since_failures(snapshot, records.values(), now),
     )
 
 
@@ -121,7 +125,7 @@ def _ready(
 ) -> dict[str, int]:
     """A pool's count stands still while it has a removable node, or has yet to make up for one that went."""
     ready = {pool: count for pool, count in snapshot.ready_by_pool().items() if pool not in failing}
-    booting = {record.identity.pool for record in records.values() if record.fault and record.never_well}
+    booting = {record.identity.pool for record in records.values() if record.has_never_worked}
     short = {pool for pool in booting if ready.get(pool, 0) < earlier.get(pool, 0)}
     return ready | {pool: count for pool, count in earlier.items() if pool in failing or pool in short}
 
@@ -129,10 +133,17 @@ def _ready(
 def _recovered(
     snapshot: Snapshot, before: Mapping[str, MachineRecord], records: Mapping[str, MachineRecord]
 ) -> list[Identity]:
-    """Those whose clocks have just cleared, as each new node's do once it has been healthy for `recovery`."""
-    cleared = (r for key, r in before.items() if r.clocks and not (key in records and records[key].clocks))
-    machines = snapshot.machines
-    return [r.identity for r in cleared if r.key in machines and machines[r.key].node and not machines[r.key].has_ended]
+    """The new nodes that have just been healthy for `recovery`. One that shows no accelerator has proved nothing."""
+    proved = (r for key, r in before.items() if r.never_well and not (key in records and records[key].never_well))
+    machines = ((record, snapshot.machines.get(record.key)) for record in proved)
+    return [
+        record.identity
+        for record, machine in machines
+        if machine
+        and machine.node
+        and machine.node.is_ready
+        and not (machine.has_ended or shows_no_accelerator(machine.node))
+    ]
 
 
 def _proven(history: PoolHistory, snapshot: Snapshot, recovered: Iterable[Identity]) -> dict[str, datetime]:
@@ -143,6 +154,18 @@ def _proven(history: PoolHistory, snapshot: Snapshot, recovered: Iterable[Identi
         *((one.pool, one.started) for one in recovered if one.started),
     ]
     return dict(sorted(times, key=lambda pair: pair[1]))
+
+
+def _healthy_since_failures(snapshot: Snapshot, records: Iterable[MachineRecord], now: datetime) -> dict[str, int]:
+    failures = (
+        record.identity for record in records if (record.lost or record.has_never_worked) and is_recent(record, now)
+    )
+    first = {
+        pool: min(one.started or now for one in of) for pool, of in grouped(failures, lambda one: one.pool).items()
+    }
+    return {
+        pool: sum(at >= since for at in snapshot.counts.proven_joined.get(pool, ())) for pool, since in first.items()
+    }
 
 
 def _images(known: Mapping[str, Image], worked: Iterable[Identity]) -> dict[str, Image]:

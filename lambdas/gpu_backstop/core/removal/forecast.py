@@ -10,7 +10,7 @@ from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
-from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up, open_for_a_pool
+from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up
 from gpu_backstop.core.removal.plan import NEVER, Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -53,7 +53,8 @@ def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
             forecasts[key] = Wait(blocked_by)
         else:
             pending[key] = record
-    plan = replace(plan, records=involved)
+    incident = Incident() if plan.incident.only_for_pools else plan.incident
+    plan = replace(plan, records=involved, incident=incident, kept_open=False)  # pools change nothing for a node
     quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
     slow = _play(plan, brakes, pending, removals_work=False)
     late = _play(plan, brakes, pending, removals_work=False, lag=PROBE_PERIOD) if _may_open_late(plan) else {}
@@ -75,9 +76,8 @@ def _may_open_late(plan: Plan) -> bool:
 def _play(
     plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool, lag: timedelta = timedelta()
 ) -> dict[str, datetime]:
-    """If `removals_work`, a node is gone by the round after its first step, and no pool churns. If not, it stays."""
+    """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
-    plan = replace(plan, kept_open=plan.kept_open and not removals_work)
     records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
     for record in plan.due if removals_work else ():
         if (
@@ -86,8 +86,6 @@ def _play(
             and record.key not in pending
         ):
             del records[record.key]
-    if plan.opens_now and incident.opened_at is None:
-        incident = open_for_a_pool(Incident(due_at=now))
     for _ in range(_MOST_ROUNDS):
         if not pending:
             break
@@ -110,7 +108,7 @@ def _play(
             continue
         incident = replace(plan.remembered_in(incident), mails=incident.mails + 1)
         # While a node stays due the incident stays open, so rounds in which nothing can happen are skipped.
-        stays_open = plan.kept_open or any(record.key in records for record in plan.due)
+        stays_open = any(record.key in records for record in plan.due)
         idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
         # The round before that one is played too, as its mail may be the warning that `warn_after` asks for.
         after = max(now, idle_until - policy.repeat_every - timedelta.resolution) if stays_open else now

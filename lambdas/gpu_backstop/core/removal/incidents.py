@@ -45,16 +45,26 @@ class Incident:
     seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
     pools: tuple[str, ...] = ()  # that have had a node due
     quiet_until: datetime | None = None  # as the latest mail said: no other comes before, unless there is news
-    stranded_caps: tuple[str, ...] = ()  # as it named them
+    pools_told: tuple[str, ...] = ()  # how each churning pool stood in that mail
+    churned: Mapping[str, str] = field(default_factory=dict)  # each pool that has churned, with its group if it is one
+    # While only pools keep it open, nodes fare as if it were closed: the next that is overdue begins its rounds anew.
+    only_for_pools: bool = False
+    overdue_at: datetime | None = None  # when that will be
+    resumed_at: datetime | None = None  # when it last was
 
     @property
     def id(self) -> str | None:
         return f"{self.opened_at:%Y%m%d-%H%M}" if self.opened_at else None
 
+    @property
+    def first_round_at(self) -> datetime | None:
+        return self.resumed_at or self.opened_at
+
     def next_round_at(self, policy: Policy, now: datetime) -> datetime:
         """Counted from the first round, so rounds do not drift."""
-        first = self.opened_at or now
-        return first + policy.repeat_every * (max(now - first, timedelta()) // policy.repeat_every + 1)
+        first = self.first_round_at or now
+        regular = first + policy.repeat_every * (max(now - first, timedelta()) // policy.repeat_every + 1)
+        return min(regular, self.overdue_at) if self.overdue_at and self.overdue_at > now else regular
 
 
 def first_due(
@@ -109,8 +119,12 @@ def open_if_overdue(incident: Incident, records: Iterable[MachineRecord], policy
 
 
 def open_for_a_pool(incident: Incident) -> Incident:
-    """No rule has had an overdue node, so none takes others along."""
-    return replace(open_(incident), rules=())
+    return replace(open_(incident), only_for_pools=True, rules=())
+
+
+def resume(incident: Incident) -> Incident:
+    """A node is overdue in an incident that only pools kept open."""
+    return replace(incident, only_for_pools=False, overdue_at=None, resumed_at=incident.due_at, rules=(), waited_for={})
 
 
 def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime | None:

@@ -11,7 +11,7 @@ from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.policy import DEFAULT_RULE, Action, Finding, Policy
-from gpu_backstop.core.removal.eligibility import SpareReason, is_overdue, is_removable, spare_reasons
+from gpu_backstop.core.removal.eligibility import SpareReason, is_overdue, is_removable, overdue_at, spare_reasons
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Reboot, Removal, continuing, is_of_this_failure
 from gpu_backstop.core.removal.steps import BlockedBy
@@ -57,7 +57,7 @@ class Plan:
         rule, name = record.rule(self.policy), self._rule_name(record)
         is_doubtful = (
             self.blackouts
-            or self.at - (self.incident.opened_at or self.at) >= _OLD_INCIDENT
+            or self.at - (self.incident.first_round_at or self.at) >= _OLD_INCIDENT
             or record.cordoned_by
             or record.identity.reserved
             or not self._has_overdue_nodes_to_remove.get(name, name in self._earlier_rules)
@@ -140,8 +140,12 @@ class Plan:
         waited_for = {key: incident.waited_for.get(key, self.at) for key in (*incident.waited_for, *young)}
         warned = (r.key for r in (*self.due, *self.too_young) if r.rule(self.policy).warn_after)
         rules = {name for name, has_one in self._has_overdue_nodes_to_remove.items() if has_one}
+        only_for_pools = self.kept_open and not self.has_work
+        deadlines = (overdue_at(record, self.policy, self.at) for record in self.records.values() if only_for_pools)
         return replace(
             incident,
+            only_for_pools=only_for_pools,
+            overdue_at=min(filter(None, deadlines), default=None),
             rules=tuple(sorted(rules | (self._earlier_rules if incident.mails else set()))),
             pools=tuple(islice(dict.fromkeys((*incident.pools, *(r.identity.pool for r in self.due))), _MOST_POOLS)),
             waited_for=dict(islice(waited_for.items(), _MOST_REMEMBERED)),
@@ -198,7 +202,8 @@ class Plan:
         return record.finding is Finding.UNJOINED and is_wanted and not is_spared
 
     def _may_go_along(self, record: MachineRecord, now: datetime) -> bool:
-        return record.finding is Finding.DOWN and is_removable(record, self.policy, now)
+        is_open_for_nodes = not self.incident.only_for_pools
+        return is_open_for_nodes and record.finding is Finding.DOWN and is_removable(record, self.policy, now)
 
     def _rule_name(self, record: MachineRecord) -> str:
         return rule_name(self.policy, record.rules)
