@@ -3,6 +3,7 @@
 The latter mail with no Lambda in the path, and all that they can say is their description: it gives cause and fix.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 import aws_cdk as cdk
@@ -11,8 +12,9 @@ from constructs import Construct
 
 from gpu_backstop.core.durations import write_duration
 from gpu_backstop.core.policy import ALARM_LEAD
-from gpu_backstop.resource_names import METRIC_DIMENSION, METRIC_NAMESPACE, Metric
+from gpu_backstop.resource_names import METRIC_DIMENSION, METRIC_NAMESPACE, Metric, Watchdog, alarm_name
 from gpu_backstop.settings import Settings
+from gpu_backstop_cdk.forwarding import Forwarder
 from gpu_backstop_cdk.functions import Function, Probe, Round
 from gpu_backstop_cdk.incidents import Incidents
 from gpu_backstop_cdk.mail import Mail
@@ -42,21 +44,24 @@ class Alarms(Construct):
         round_: Round,
         incidents: Incidents,
         mail: Mail,
+        forwarders: Sequence[Forwarder],
     ) -> None:
         super().__init__(scope, id)
         self._cluster = settings.cluster
         self._region = cdk.Stack.of(self).region
-        self.trigger_name = self._name("node-overdue")
+        self.trigger_name = alarm_name(self._cluster, "node-overdue")
         self.trigger_arn = self._arn(self.trigger_name)
         watchdogs = {
-            self._name("probe-dead"): self._heartbeat(probe),
-            self._name("incident-failed"): self._failed_execution(incidents, round_),
-            self._name("self-check-failed"): self._self_check(round_),
+            Watchdog.PROBE_DEAD: self._heartbeat(probe),
+            Watchdog.INCIDENT_FAILED: self._failed_execution(incidents, round_),
+            Watchdog.SELF_CHECK_FAILED: self._self_check(round_),
+            **{f"{one.destination}-failed": self._failed_forwarding(one) for one in forwarders},
         }
-        for name, alarm in watchdogs.items():
-            alarm.alarm_name = name
+        for what, alarm in watchdogs.items():
+            alarm.alarm_name = alarm_name(self._cluster, what)
             alarm.alarm_actions = [mail.topic.topic_arn]
-        mail.admit_alarms([self._arn(name) for name in watchdogs])
+        self.watchdog_arns = [self._arn(alarm_name(self._cluster, what)) for what in watchdogs]
+        mail.admit_alarms(self.watchdog_arns)
         self.all = [self._trigger(settings), *watchdogs.values()]
 
     def _trigger(self, settings: Settings) -> cloudwatch.CfnAlarm:
@@ -95,6 +100,8 @@ class Alarms(Construct):
         resource.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
             warm_up_period_duration_in_minutes=10
         )
+        # The warm-up runs from the alarm's creation, and a function in a VPC takes minutes to make.
+        alarm.node.add_dependency(probe.schedule)
         return resource
 
     def _failed_execution(self, incidents: Incidents, round_: Round) -> cloudwatch.CfnAlarm:
@@ -119,7 +126,7 @@ class Alarms(Construct):
             "SelfCheckFailed",
             alarm_description=(
                 f"The daily self-check found that the backstop could not act or mail if a node in {self._cluster} "
-                "failed. It lacks a right in the cluster or in EC2, or the topic has no confirmed subscriber."
+                "failed. It lacks a right, the probe is dead, or an address is not subscribed."
                 + self._how_to_fix(round_, since="1d")
             ),
             threshold=1,
@@ -129,15 +136,27 @@ class Alarms(Construct):
         )
         return _resource(alarm)
 
-    def _how_to_fix(self, function: Function, since: str = "30m") -> str:
+    def _failed_forwarding(self, forwarder: Forwarder) -> cloudwatch.CfnAlarm:
+        alarm = forwarder.function.metric_errors(period=_A_MINUTE).create_alarm(
+            self,
+            f"{forwarder.node.id}Failed",
+            alarm_description=(
+                f"Alerts of {self._cluster} do not reach {forwarder.destination}. It is down or refuses them, or its "
+                "secret is wrong or cannot be read. Each is tried for 15 minutes. Mails still go out."
+                + self._how_to_fix(forwarder, command="test")
+            ),
+            threshold=1,
+            evaluation_periods=5,
+            datapoints_to_alarm=3,
+            treat_missing_data=_Missing.NOT_BREACHING,
+        )
+        return _resource(alarm)
+
+    def _how_to_fix(self, function: Function, since: str = "30m", command: str = "doctor") -> str:
         return (
             f"\nRead the log: aws logs tail {function.logs.log_group_name} --since {since} --region {self._region}"
-            f"\nFor the exact repair: gpu-backstop doctor --cluster {self._cluster} --region {self._region}"
+            f"\nFor the exact repair: gpu-backstop {command} --cluster {self._cluster} --region {self._region}"
         )
-
-    def _name(self, what: str) -> str:
-        """The name is the subject of the alarm's mail."""
-        return f"gpu-backstop-{self._cluster}-{what}"
 
     def _arn(self, name: str) -> str:
         return cdk.Stack.of(self).format_arn(

@@ -5,7 +5,6 @@ from datetime import timedelta
 from typing import Any
 
 import aws_cdk as cdk
-from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
@@ -16,7 +15,9 @@ from gpu_backstop_cdk import permissions
 from gpu_backstop_cdk.alarms import Alarms
 from gpu_backstop_cdk.cluster_access import add_access_entry, connect_to_vpc
 from gpu_backstop_cdk.dashboard import add_dashboard
+from gpu_backstop_cdk.forwarding import Forwarder, route_to
 from gpu_backstop_cdk.functions import Probe, Round, function_code
+from gpu_backstop_cdk.governance import apply_governance
 from gpu_backstop_cdk.incidents import Incidents
 from gpu_backstop_cdk.mail import Mail
 from gpu_backstop_cdk.storage import Storage
@@ -39,6 +40,7 @@ class GpuBackstop(Construct):
         _check_placement(cdk.Stack.of(scope), settings)
         policy = policy_json(settings.policy)
         super().__init__(scope, id)
+        _check_regions(self, settings)
 
         storage = Storage(self, "Storage", settings=settings)
         mail = Mail(self, "Mail", settings=settings)
@@ -49,14 +51,39 @@ class GpuBackstop(Construct):
             Variable.BUCKET: storage.bucket.bucket_name,
             Variable.TOPIC: mail.topic.topic_arn,
         }
-        round_ = Round(self, "Round", cluster=settings.cluster, code=code, environment=environment, topic=mail.topic)
+        round_ = Round(
+            self,
+            "Round",
+            cluster=settings.cluster,
+            code=code,
+            environment=environment,
+            topic=mail.topic,
+            emails=settings.emails,
+        )
         incidents = Incidents(self, "Incidents", settings=settings, round_=round_, topic=mail.topic)
         environment[Variable.STATE_MACHINE] = incidents.machine.state_machine_arn
         if settings.dashboard:
             environment[Variable.DASHBOARD] = "true"
         probe = Probe(self, "Probe", cluster=settings.cluster, code=code, environment=environment)
+        forwarders = [
+            Forwarder(self, destination, cluster=settings.cluster, code=code, secret_arn=arn)
+            for destination, arn in settings.secrets.items()
+        ]
 
-        alarms = Alarms(self, "Alarms", settings=settings, probe=probe, round_=round_, incidents=incidents, mail=mail)
+        alarms = Alarms(
+            self,
+            "Alarms",
+            settings=settings,
+            probe=probe,
+            round_=round_,
+            incidents=incidents,
+            mail=mail,
+            forwarders=forwarders,
+        )
+        if forwarders:
+            route_to(self, forwarders, settings.cluster, alarms.watchdog_arns)
+        for forwarder in forwarders:
+            permissions.grant_forwarder(forwarder, settings)
         incidents.start_on(alarms.trigger_arn)
         permissions.grant_probe(probe, settings, storage=storage, topic=mail.topic, machine=incidents.machine)
         permissions.grant_round(round_, settings, storage=storage, topic=mail.topic)
@@ -70,6 +97,7 @@ class GpuBackstop(Construct):
 
         self.settings = settings
         self.table = storage.table
+        self.failures_table = storage.failures
         self.bucket = storage.bucket
         self.topic = mail.topic
         self.state_machine = incidents.machine
@@ -77,10 +105,10 @@ class GpuBackstop(Construct):
         self.round_function = round_.function
         self.probe_role = probe.role
         self.round_role = round_.role
-        self._publish_parameters(policy, alarms.trigger_name)
-        self._apply_governance()
+        self._publish_parameters(policy, alarms.trigger_name, forwarders)
+        apply_governance(self, settings)
 
-    def _publish_parameters(self, policy: str, alarm: str) -> None:
+    def _publish_parameters(self, policy: str, alarm: str, forwarders: list[Forwarder]) -> None:
         resources = Resources(
             table=self.table.table_name,
             bucket=self.bucket.bucket_name,
@@ -92,6 +120,7 @@ class GpuBackstop(Construct):
             probe_role_arn=self.probe_role.role_arn,
             round_role_arn=self.round_role.role_arn,
             cluster_access=self.settings.cluster_access,
+            forwarder_logs={one.destination: one.logs.log_group_name for one in forwarders},
         )
         for id, name, value in (
             ("Resources", resources_parameter(self.settings.cluster), resources.model_dump_json()),
@@ -100,14 +129,6 @@ class GpuBackstop(Construct):
         ):
             description = "Read by the gpu-backstop command. Editing it does not change what the backstop does."
             ssm.StringParameter(self, id, parameter_name=name, string_value=value, description=description)
-
-    def _apply_governance(self) -> None:
-        for key, value in self.settings.tags.items():
-            cdk.Tags.of(self).add(key, value)
-        if boundary := self.settings.permissions_boundary:
-            is_arn = boundary.startswith("arn:") or cdk.Token.is_unresolved(boundary)
-            find = iam.ManagedPolicy.from_managed_policy_arn if is_arn else iam.ManagedPolicy.from_managed_policy_name
-            iam.PermissionsBoundary.of(self).apply(find(self, "Boundary", boundary))
 
 
 class GpuBackstopStack(cdk.Stack):
@@ -133,8 +154,11 @@ class GpuBackstopStack(cdk.Stack):
     def _next_steps(self) -> list[str]:
         """The subscription comes first: the first probe that can see mails about the nodes that are already failed."""
         settings, steps = self.backstop.settings, []
+        where = f"--cluster {settings.cluster} --region {self.region}"
         if settings.emails:
-            steps += ["Follow the link in the confirmation mail from AWS, within 48 hours"]
+            steps += [
+                f"Within 48 hours, copy the link in AWS's confirmation mail, and run: gpu-backstop confirm {where}"
+            ]
         if settings.cluster_access == "manual":
             steps += [f"Map ProbeRole to the group {Actor.PROBE.group} and RoundRole to {Actor.ROUND.group}"]
         if settings.cluster_access != "admin":
@@ -142,7 +166,7 @@ class GpuBackstopStack(cdk.Stack):
                 f"Let the backstop in: aws ssm get-parameter --name {rbac_parameter(settings.cluster)} "
                 f"--region {self.region} --query Parameter.Value --output text | kubectl apply -f -"
             ]
-        return [*steps, f"Check it all: gpu-backstop doctor --cluster {settings.cluster} --region {self.region}"]
+        return [*steps, f"Check it all: gpu-backstop doctor {where}"]
 
 
 def stack_name(cluster: str) -> str:
@@ -171,3 +195,15 @@ def _check_placement(stack: cdk.Stack, settings: Settings) -> None:
     ):
         if wanted and wanted != actual:
             raise BadInput(f"GpuBackstop: {key}: is {wanted}, but the stack's env is not; set it there")
+
+
+def _check_regions(scope: Construct, settings: Settings) -> None:
+    """A stack with no region of its own is checked by CloudFormation, before it makes anything."""
+    actual = cdk.Stack.of(scope).region
+    for key, region in settings.regions.items():
+        problem = f"{key}: is in {region}, and must be in the cluster's region"
+        if cdk.Token.is_unresolved(actual):
+            is_there = cdk.Fn.condition_equals(cdk.Aws.REGION, region)
+            cdk.CfnRule(scope, f"Region of {key}").add_assertion(is_there, problem)
+        elif region != actual:
+            raise BadInput(f"GpuBackstop: {problem}, {actual}")

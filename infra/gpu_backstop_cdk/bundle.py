@@ -26,6 +26,7 @@ SERVICES = frozenset(
         "events",
         "pricing",
         "s3",
+        "secretsmanager",
         "sns",
         "stepfunctions",
         "sts",

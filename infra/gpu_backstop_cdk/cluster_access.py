@@ -14,7 +14,7 @@ from gpu_backstop.settings import Settings, Vpc
 from gpu_backstop_cdk.functions import Function
 from gpu_backstop_config.rbac_manifest import access_policy_arn
 
-_HTTPS = 443
+_HTTPS, _DNS = 443, 53
 
 
 def add_access_entry(function: Function, actor: Actor, settings: Settings) -> None:
@@ -59,18 +59,21 @@ def connect_to_vpc(scope: Construct, vpc: Vpc, functions: Sequence[Function]) ->
 
 
 def _make_security_group(scope: Construct, vpc: Vpc) -> str:
-    https_out = ec2.CfnSecurityGroup.EgressProperty(
-        description="The Kubernetes and AWS APIs",
-        ip_protocol="tcp",
-        from_port=_HTTPS,
-        to_port=_HTTPS,
-        cidr_ip="0.0.0.0/0",
-    )
+    ways_out = [
+        ec2.CfnSecurityGroup.EgressProperty(
+            description=description, ip_protocol=protocol, from_port=port, to_port=port, cidr_ip="0.0.0.0/0"
+        )
+        for description, protocol, port in (
+            ("The Kubernetes and AWS APIs", "tcp", _HTTPS),
+            ("A DNS server other than the Amazon one", "udp", _DNS),
+            ("A DNS server other than the Amazon one", "tcp", _DNS),
+        )
+    ]
     group = ec2.CfnSecurityGroup(
         scope,
         "SecurityGroup",
         group_description="The functions of gpu-backstop",
         vpc_id=vpc.id,
-        security_group_egress=[https_out],
+        security_group_egress=ways_out,
     )
     return group.attr_group_id

@@ -1,6 +1,6 @@
-"""The two functions, each with its own role, log group and schedule."""
+"""The probe and the round, each with its own role, log group and schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import aws_cdk as cdk
@@ -40,6 +40,7 @@ class Function(Construct):
         environment: Mapping[Variable, str],
         memory_mb: int,
         timeout: cdk.Duration,
+        handler: str,
     ) -> None:
         super().__init__(scope, id)
         self.logs = logs.LogGroup(
@@ -53,7 +54,7 @@ class Function(Construct):
             "Function",
             description=description,
             code=code,
-            handler=f"gpu_backstop.handlers.{id.lower()}",
+            handler=f"gpu_backstop.handlers.{handler}",
             runtime=lambda_.Runtime(f"python{bundle.LAMBDA.python}", lambda_.RuntimeFamily.PYTHON),
             architecture=lambda_.Architecture.ARM_64,
             memory_size=memory_mb,
@@ -74,12 +75,13 @@ class Probe(Function):
             description=f"gpu-backstop: reads the nodes of {cluster} each minute, and keeps their clocks",
             code=code,
             environment=environment,
+            handler="probe",
             memory_mb=512,
             timeout=cdk.Duration.seconds(PROBE_TIMEOUT.seconds),
         )
         # A late or repeated probe is worth nothing: the next is a minute away.
         self.function.configure_async_invoke(retry_attempts=0, max_event_age=_A_MINUTE)
-        events.Rule(
+        self.schedule = events.Rule(
             self,
             "EachMinute",
             description=f"gpu-backstop: probe {cluster}",
@@ -98,6 +100,7 @@ class Round(Function):
         code: lambda_.Code,
         environment: Mapping[Variable, str],
         topic: sns.ITopic,
+        emails: Sequence[str],
     ) -> None:
         super().__init__(
             scope,
@@ -105,11 +108,12 @@ class Round(Function):
             description=f"gpu-backstop: runs the rounds of an incident in {cluster}, and the daily self-check",
             code=code,
             environment=environment,
+            handler="round",
             memory_mb=1024,
             timeout=cdk.Duration.seconds(300),
         )
         # The daily call also keeps a function in a VPC awake: Lambda lets one that idles for 14 days go inactive.
-        self_check = events.RuleTargetInput.from_object({"step": "self-check"})
+        self_check = events.RuleTargetInput.from_object({"step": "self-check", "emails": list(emails)})
         events.Rule(
             self,
             "Daily",

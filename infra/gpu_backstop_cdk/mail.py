@@ -18,9 +18,27 @@ class Mail(Construct):
         else:
             # Never alias/aws/sns: CloudWatch cannot use that key, and its alarms would be dropped.
             key = kms.Key.from_key_arn(self, "Key", settings.kms_key_arn) if settings.kms_key_arn else None
-            self.topic = sns.Topic(self, "Topic", display_name="gpu-backstop", master_key=key, enforce_ssl=True)
+            self.topic = sns.Topic(self, "Topic", display_name="gpu-backstop", master_key=key)
+            self._demand_tls()
         for email in settings.emails:
-            sns.CfnSubscription(self, email, topic_arn=self.topic.topic_arn, protocol="email", endpoint=email)
+            subscription = sns.CfnSubscription(
+                self, email, topic_arn=self.topic.topic_arn, protocol="email", endpoint=email
+            )
+            if settings.topic_arn:  # SNS gives all who subscribe one address to a topic the same subscription
+                subscription.apply_removal_policy(cdk.RemovalPolicy.RETAIN)
+
+    def _demand_tls(self) -> None:
+        """Not of AWS's services: between them, `aws:SecureTransport` may be withheld."""
+        self.topic.add_to_resource_policy(
+            iam.PolicyStatement(
+                sid="AllowPublishThroughSSLOnly",
+                effect=iam.Effect.DENY,
+                principals=[iam.StarPrincipal()],
+                actions=["sns:Publish"],
+                resources=[self.topic.topic_arn],
+                conditions={"Bool": {"aws:SecureTransport": "false", "aws:PrincipalIsAWSService": "false"}},
+            )
+        )
 
     def admit_alarms(self, alarm_arns: list[str]) -> None:
         """A policy that demands TLS replaces the default one, which let alarms in. An existing topic is left alone."""

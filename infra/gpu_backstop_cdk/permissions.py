@@ -9,8 +9,9 @@ from aws_cdk import aws_stepfunctions as sfn
 
 from gpu_backstop.core.fleet.ownership import CLUSTER_NAME_TAGS, member_tags, owner_tags
 from gpu_backstop.core.fleet.pools import CAP_MARK
-from gpu_backstop.resource_names import EVENT_SOURCE
+from gpu_backstop.resource_names import EVENT_SOURCE, SELF_CHECK_OBJECT
 from gpu_backstop.settings import Settings
+from gpu_backstop_cdk.forwarding import Forwarder
 from gpu_backstop_cdk.functions import Function, Probe, Round
 from gpu_backstop_cdk.storage import Storage
 from gpu_backstop_cdk.waivers import waive_wildcard
@@ -52,8 +53,7 @@ def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: s
     _allow_on_instances(role, ["ec2:DescribeInstanceAttribute", "ec2:GetConsoleOutput"], member_tags(settings.cluster))
     _allow(role, ["cloudwatch:ListMetrics", "cloudwatch:GetMetricData"], "*")
     _allow(role, ["sns:ListSubscriptionsByTopic"], topic.topic_arn)
-    bus = cdk.Stack.of(role).format_arn(service="events", resource="event-bus", resource_name="default")
-    _allow(role, ["events:PutEvents"], bus, {"events:source": EVENT_SOURCE})
+    _allow(role, ["dynamodb:Query"], storage.failures.table_arn)
     if settings.removes_nodes:
         _allow_on_instances(role, ["ec2:TerminateInstances"], owner_tags(settings.cluster), only_in=settings.cluster)
     if settings.reboots_nodes:
@@ -62,11 +62,20 @@ def grant_round(round_: Round, settings: Settings, *, storage: Storage, topic: s
         _grant_capping(role, settings)
     if settings.keeps_receipts:
         _grant_keeping_receipts(role, settings, storage)
+        _allow(role, ["s3:PutObject"], storage.bucket.arn_for_objects(SELF_CHECK_OBJECT))
 
 
 def grant_machine(machine: sfn.StateMachine, settings: Settings, *, round_: Round, topic: sns.ITopic) -> None:
     _allow(machine.role, ["lambda:InvokeFunction"], round_.function.function_arn)
     _grant_mailing(machine.role, settings, topic)
+
+
+def grant_forwarder(forwarder: Forwarder, settings: Settings) -> None:
+    role = forwarder.role
+    _allow(role, ["logs:CreateLogStream", "logs:PutLogEvents"], forwarder.logs.log_group_arn)
+    _allow(role, ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"], forwarder.queue.queue_arn)
+    _allow(role, ["secretsmanager:GetSecretValue"], forwarder.secret_arn)
+    _allow_key(role, settings, ["kms:Decrypt"], through="secretsmanager")
 
 
 def _grant_watching(function: Function, settings: Settings, storage: Storage, topic: sns.ITopic) -> None:
@@ -80,7 +89,15 @@ def _grant_watching(function: Function, settings: Settings, storage: Storage, to
     _allow(role, ["autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeAutoScalingGroups"], "*")
     waive_wildcard(role, "*", "Listings, metrics, prices, zonal shifts and network interfaces take no resource.")
     _allow(role, [f"dynamodb:{action}" for action in _LEDGER], storage.table.table_arn)
+    _allow(role, ["dynamodb:BatchWriteItem"], storage.failures.table_arn)
     _allow_key(role, settings, ["kms:Decrypt"], through="dynamodb")
+    bus = stack.format_arn(service="events", resource="event-bus", resource_name="default")
+    # The key has a value for each entry of a call, and ForAllValues alone would hold where it has none.
+    only_ours: dict[str, object] = {
+        "ForAllValues:StringEquals": {"events:source": EVENT_SOURCE},
+        "Null": {"events:source": "false"},
+    }
+    _allow_any(role, ["events:PutEvents"], bus, [only_ours])
     _grant_mailing(role, settings, topic)
     if settings.vpc:
         # Lambda itself makes the interfaces, with this role. Only calls from the function's code carry the key.

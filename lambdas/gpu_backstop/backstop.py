@@ -15,6 +15,7 @@ from gpu_backstop.adapters.cloudwatch import Metrics
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.eks import connect_to_eks
+from gpu_backstop.adapters.failure_table import FailureTable
 from gpu_backstop.adapters.kube_http import Kube
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.prices import Prices
@@ -25,6 +26,7 @@ from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.site import Site
+from gpu_backstop.resource_names import failures_table
 
 logger = Logger(service="gpu-backstop")
 
@@ -36,6 +38,7 @@ class Backstop:
     cluster: Cluster
     instances: Instances
     ledger: Ledger
+    failures: FailureTable
     topic: Topic
     bucket: Bucket
     bus: Bus
@@ -60,6 +63,7 @@ def connect(aws: Aws, policy: Policy, *, table: str, bucket: str, topic_arn: str
         cluster=Cluster(Kube(lambda: connect_to_eks(aws, policy.cluster))),
         instances=Instances(aws, policy.cluster),
         ledger=Ledger(Table(aws, table)),
+        failures=FailureTable(Table(aws, failures_table(table))),
         topic=Topic(aws, topic_arn),
         bucket=Bucket(aws, bucket),
         bus=Bus(aws),

@@ -8,6 +8,8 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.removal.brakes import Brakes, Breaker, CountedAction, admit, is_guarded
 
+_MOST_FAULT = 100  # all counted actions share one item of the ledger
+
 
 class BrakeCheck:
     def __init__(self, backstop: Backstop, state: LedgerState, what: Purpose, *, will_mail: bool) -> None:
@@ -24,7 +26,11 @@ class BrakeCheck:
 
     def acquire(self, record: MachineRecord) -> bool:
         """Count a node's first action against the breaker. False if it has tripped meanwhile."""
-        policy, action = self._backstop.policy, CountedAction(self._what, self._backstop.now())
+        fault = f"{record.fault.finding}: {record.fault.evidence}"[:_MOST_FAULT] if record.fault else ""
+        policy, action = (
+            self._backstop.policy,
+            CountedAction(self._what, self._backstop.now(), record.identity.name, fault),
+        )
         if not is_guarded(record, policy.breaker):
             return True
 

@@ -1,4 +1,4 @@
-"""The two Lambda entry points. They parse, delegate and report."""
+"""The Lambda entry points. They parse, delegate and report."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import boto3
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
+from aws_lambda_powertools.utilities.data_classes import EventBridgeEvent, SQSEvent
 from aws_lambda_powertools.utilities.parser import parse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import AliasPath, BaseModel, Field
@@ -18,11 +19,19 @@ from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.backstop import Backstop, connect, logger
 from gpu_backstop.core.mail.watchdog import fire_drill_mail, self_check_mail
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.forward.run import Forwarder
 from gpu_backstop.probe.run import Emit, Probe
-from gpu_backstop.resource_names import FIRE_DRILL_REASON, METRIC_DIMENSION, METRIC_NAMESPACE, Metric, Variable
+from gpu_backstop.resource_names import (
+    FIRE_DRILL_REASON,
+    METRIC_DIMENSION,
+    METRIC_NAMESPACE,
+    Destination,
+    Metric,
+    Variable,
+)
+from gpu_backstop.round import selfcheck
 from gpu_backstop.round.execution import IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.run import run_round
-from gpu_backstop.round.selfcheck import run_checks
 
 _UNITS = {Metric.LONGEST_FAILURE: MetricUnit.Seconds, Metric.FAILED_USD_PER_HOUR: MetricUnit.NoUnit}
 _DASHBOARD_ONLY = (Metric.FAILED_NODES, Metric.FAILED_USD_PER_HOUR)  # each metric costs $0.30 a month
@@ -33,6 +42,7 @@ class Request(BaseModel):
 
     step: Literal["claim", "round", "mailed", "crashed", "self-check"]
     execution: str = ""
+    emails: tuple[str, ...] = ()  # for the self-check
     alarm_reason: str = Field(default="", validation_alias=AliasPath("trigger", "detail", "state", "reason"))
 
 
@@ -49,7 +59,7 @@ def round(event: dict[str, Any], context: LambdaContext) -> StateMachineReply:
     request = parse(event, Request)
     _, backstop = _connect(_Environment.read(context))
     if request.step == "self-check":
-        return _self_check(backstop)
+        return _self_check(backstop, request.emails)
     if request.alarm_reason.startswith(FIRE_DRILL_REASON):
         return _fire_drill(backstop, request.alarm_reason)
     if not request.execution:
@@ -60,8 +70,22 @@ def round(event: dict[str, Any], context: LambdaContext) -> StateMachineReply:
     return {"claim": lock.claim, "mailed": lock.mailed, "crashed": lock.crashed}[request.step]()
 
 
-def _self_check(backstop: Backstop) -> StateMachineReply:
-    checks = run_checks(backstop)
+@logger.inject_lambda_context
+def forward(event: dict[str, Any], _: LambdaContext) -> None:
+    """If it raises, the queue offers the alert again, and holds back later ones."""
+    settings = (os.environ[name] for name in (Variable.CLUSTER, Variable.DESTINATION, Variable.SECRET))
+    forwarder = _forwarder(*settings)
+    for record in SQSEvent(event).records:
+        forwarder.forward(EventBridgeEvent(record.json_body))
+
+
+@lru_cache(maxsize=1)
+def _forwarder(cluster: str, destination: str, secret_arn: str) -> Forwarder:
+    return Forwarder(Aws(boto3.Session()), cluster, Destination(destination), secret_arn)
+
+
+def _self_check(backstop: Backstop, emails: tuple[str, ...]) -> StateMachineReply:
+    checks = selfcheck.daily_check(backstop, emails)
     failed = [check.name for check in checks if check.problem]
     with _metrics(backstop) as emit:
         emit(Metric.SELF_CHECK_FAILED, bool(failed))
@@ -72,8 +96,10 @@ def _self_check(backstop: Backstop) -> StateMachineReply:
 
 def _fire_drill(backstop: Backstop, reason: str) -> StateMachineReply:
     """It never claims the incident, and only the holder of the incident can remove."""
-    checks = run_checks(backstop)
-    results = [{"name": check.name, "problem": check.problem, "fix": check.fix} for check in checks]
+    checks = selfcheck.fire_drill(backstop, test_id=reason.split()[-1])
+    results = [
+        {"name": check.name, "problem": check.problem, "fix": check.fix if check.problem else ""} for check in checks
+    ]
     return {**mail_reply(fire_drill_mail(backstop.site, checks)), "test": {"reason": reason, "checks": results}}
 
 

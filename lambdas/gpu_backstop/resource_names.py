@@ -11,10 +11,42 @@ METRIC_DIMENSION = "Cluster"
 PROBE_TIMEOUT = timedelta(seconds=110)  # also the length of its lease, so a probe that outlives that is dead
 
 EVENT_SOURCE = "gpu-backstop"
-EVENT_DETAIL_TYPE = "GPU Backstop Round"
+SELF_CHECK_OBJECT = "self-check.json"  # in the bucket
 
 # `gpu-backstop test` sets the alarm with a reason that starts so. Such an execution never holds an incident.
 FIRE_DRILL_REASON = "gpu-backstop test"
+FORWARDED = "forwarded"  # what a forwarder logs, and `gpu-backstop test` looks for
+
+
+class DetailType(StrEnum):
+    ROUND = "GPU Backstop Round"
+    ALERT = "GPU Backstop Alert"
+    SELF_CHECK = "GPU Backstop Self-Check"
+
+
+class Destination(StrEnum):
+    """Where alerts can be forwarded. Each is the key of a setting."""
+
+    PAGERDUTY = "pagerduty"
+    SLACK = "slack"
+
+
+class Watchdog(StrEnum):
+    """The alarms that watch the backstop itself."""
+
+    PROBE_DEAD = "probe-dead"
+    INCIDENT_FAILED = "incident-failed"
+    SELF_CHECK_FAILED = "self-check-failed"
+
+
+def alarm_name(cluster: str, what: str) -> str:
+    """It is the subject of the alarm's mail."""
+    return f"gpu-backstop-{cluster}-{what}"
+
+
+def failures_table(ledger: str) -> str:
+    """Derived, as the functions' environment has no room for another name."""
+    return f"{ledger}-failures"
 
 
 class Metric(StrEnum):
@@ -27,7 +59,7 @@ class Metric(StrEnum):
 
 
 class Variable(StrEnum):
-    """Environment variables of the two functions."""
+    """Environment variables of the functions."""
 
     POLICY = "BACKSTOP_POLICY"  # Policy.model_dump_json(exclude_defaults=True)
     TABLE = "BACKSTOP_TABLE"
@@ -35,6 +67,9 @@ class Variable(StrEnum):
     BUCKET = "BACKSTOP_BUCKET"
     STATE_MACHINE = "BACKSTOP_STATE_MACHINE"  # the probe only
     DASHBOARD = "BACKSTOP_DASHBOARD"  # the probe only; "true" when there is one
+    CLUSTER = "BACKSTOP_CLUSTER"  # this and the next two are all that a forwarder has
+    DESTINATION = "BACKSTOP_DESTINATION"
+    SECRET = "BACKSTOP_SECRET"  # its ARN
 
 
 PARAMETER_ROOT = "/gpu-backstop"
@@ -69,3 +104,4 @@ class Resources(BaseModel):
     probe_role_arn: str
     round_role_arn: str
     cluster_access: str
+    forwarder_logs: dict[Destination, str] = {}  # the log group of each

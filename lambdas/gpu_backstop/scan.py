@@ -88,6 +88,7 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     snapshot = with_placement(backstop, assemble(listing, state.records, nodeless, claims, instances, ec2_error))
     snapshot = with_impairments(backstop, snapshot, impairments, state.records)
     after = state.after_scan(snapshot, policy, now)
+    after = after.with_ended(after.ended_since(state, snapshot, backstop.price_book(state), now))
     return Scan(snapshot, replace(after, probe=replace(after.probe, swept=swept)), now, claims_failure)
 
 
@@ -144,6 +145,8 @@ def _find_unjoined(
     last = probe.last_seen if probe.swept == listing.counts.fingerprint else None
     is_swept = last is not None and now - last < RECENTLY and _period(last) == _period(now)
     tagged = set() if is_swept else set(instances.tagged_ids())
+    if probe.last_seen is None or _period(probe.last_seen) != _period(now):
+        tagged |= set(instances.managed_ids())
     strays = [key for key in tagged if key not in listing.joined and key not in known]
     found = [
         instance

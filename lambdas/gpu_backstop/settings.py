@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from gpu_backstop.core.policy import Duration, Policy, Section
+from gpu_backstop.resource_names import Destination
 
 MAX_EMAILS = 50
 MAX_TAGS = 45  # AWS allows 50, and some services count CloudFormation's own
@@ -14,10 +15,10 @@ _CDK_TOKEN = "${Token["  # stands for a value of the user's own CDK app that is 
 _TAG_TEXT = r"[\w .:/=+@-]"
 
 
-def _shaped(pattern: str, what: str) -> AfterValidator:
+def _shaped(pattern: str, what: str, *, quoting: bool = True) -> AfterValidator:
     def check(text: str) -> str:
         if _CDK_TOKEN not in text and not re.fullmatch(pattern, text):
-            raise ValueError(f"{text[:200]!r} is not {what}")
+            raise ValueError(f"{text[:200]!r} is not {what}" if quoting else f"must be {what}")
         return text
 
     return AfterValidator(check)
@@ -51,6 +52,19 @@ TopicArn = Annotated[
 KeyArn = Annotated[
     str,
     _shaped(rf"{_ARN}:kms:{REGION_NAME}:[0-9]{{12}}:key/[\w-]{{1,64}}", "the ARN of a KMS key (an alias will not do)"),
+]
+SecretArn = Annotated[
+    str,
+    # What was given is not repeated: it may be the secret itself.
+    _shaped(
+        rf"{_ARN}:secretsmanager:{REGION_NAME}:[0-9]{{12}}:secret:[\w/+=.@-]{{1,512}}-[A-Za-z0-9]{{6}}",
+        "the whole ARN of a Secrets Manager secret, with its last six characters",
+        quoting=False,
+    ),
+]
+RolePath = Annotated[str, _shaped(r"(?a:/([\w+=,.@-]{1,64}/){1,7})", "an IAM path, like /platform/")]
+RolePrefix = Annotated[
+    str, _shaped(r"(?a:[\w+=,.@-]{1,24})", "a start of a role's name: up to 24 letters, digits and _+=,.@-")
 ]
 Boundary = Annotated[
     str, _shaped(rf"({_ARN}:iam::([0-9]{{12}}|aws):policy/)?[\w+=,.@/-]{{1,640}}", "the name or ARN of an IAM policy")
@@ -106,6 +120,14 @@ class Settings(Policy):
     kms_key_arn: KeyArn | None = Field(
         default=None, description="Your KMS key for the topic, the ledger and the receipts."
     )
+    pagerduty: SecretArn | None = Field(
+        default=None, description="Page through PagerDuty: the ARN of a secret that holds an Events API v2 key."
+    )
+    slack: SecretArn | None = Field(
+        default=None, description="Post alerts to Slack: the ARN of a secret that holds an incoming webhook's URL."
+    )
+    role_path: RolePath | None = Field(default=None, description="The IAM path of every role, like `/platform/`.")
+    role_name_prefix: RolePrefix | None = Field(default=None, description="What the name of every role starts with.")
     permissions_boundary: Boundary | None = Field(
         default=None, description="The name or ARN of an IAM policy that bounds every role."
     )
@@ -141,13 +163,23 @@ class Settings(Policy):
             raise ValueError(f"emails may list at most {MAX_EMAILS} addresses; use a mailing list")
         if len(self.tags) > MAX_TAGS:
             raise ValueError(f"tags may hold at most {MAX_TAGS} tags")
-        arns = {"topic_arn": self.topic_arn, "kms_key_arn": self.kms_key_arn}
-        regions = {key: arn.split(":")[3] for key, arn in arns.items() if arn and _CDK_TOKEN not in arn}
+        regions = self.regions
         if len({*regions.values(), self.region} - {None}) > 1:
             found = [f"{key} is in {region}" for key, region in regions.items()]
             found += [f"region is {self.region}"] if self.region else []
             raise ValueError(f"{' and '.join(found)}; they must all be in the cluster's region")
         return self
+
+    @property
+    def regions(self) -> dict[str, str]:
+        """Of each ARN that must be in the cluster's region, by its key."""
+        arns = {key: getattr(self, key) for key in ("topic_arn", "kms_key_arn", *map(str, Destination))}
+        return {key: arn.split(":")[3] for key, arn in arns.items() if arn and _CDK_TOKEN not in arn}
+
+    @property
+    def secrets(self) -> dict[Destination, str]:
+        arns = {Destination.PAGERDUTY: self.pagerduty, Destination.SLACK: self.slack}
+        return {destination: arn for destination, arn in arns.items() if arn}
 
     @property
     def policy(self) -> Policy:

@@ -23,6 +23,7 @@ from gpu_backstop.adapters.bus import Bus
 from gpu_backstop.adapters.cloudwatch import Metrics
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
+from gpu_backstop.adapters.failure_table import FailureTable
 from gpu_backstop.adapters.kube_http import ClusterError, Overloaded
 from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.topic import Topic
@@ -115,7 +116,8 @@ class Rig(World):
         self.hook = lambda call: None  # runs before each call, and may return one of FAULTS for it
         self.after_receipt = lambda server: None
         self.table, self.s3, self._sns = services.Table(self), services.S3(self), services.Sns(self)
-        clients = [self.s3, self._sns, services.Ec2(self), services.Events(self), services.StepFunctions(self)]
+        self.failure_table, self.bus = services.Table(self), services.Events(self)
+        clients = [self.s3, self._sns, services.Ec2(self), self.bus, services.StepFunctions(self)]
         clients += [services.CloudWatch(self), services.AutoScaling(self), services.ZonalShift(self)]
         by_name = {client.name: client for client in clients}
         self._aws = aws = SimpleNamespace(client=lambda service, *_: by_name[service])
@@ -125,6 +127,7 @@ class Rig(World):
             cluster=Cluster(services.Kube(self)),
             instances=Instances(aws, "prod"),
             ledger=Ledger(self.table),
+            failures=FailureTable(self.failure_table),
             topic=Topic(aws, "topic"),
             bucket=Bucket(aws, "receipts"),
             bus=Bus(aws),
@@ -244,6 +247,10 @@ class Rig(World):
     def state(self):
         with self._as(None):
             return self.backstop.ledger.read()
+
+    def failures(self):
+        with self._as(None):
+            return list(self.backstop.failures.that_began(None, moment(self.now)))
 
     def running(self):
         return [execution for execution in self.executions.values() if execution.status == "RUNNING"]

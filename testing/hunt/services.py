@@ -121,6 +121,12 @@ class Table(_Service):
     def scan(self):
         return list(self.stored.values())
 
+    def between(self, pk, first, last):
+        def query():
+            return [item for key, item in sorted(self.stored.items()) if (pk, first) <= key <= (pk, last)]
+
+        return self.rig.call(self.name, "query", query)
+
     def get(self, key):
         return self.rig.call(self.name, f"get {_label(key)}", lambda: self.stored.get(key))
 
@@ -177,6 +183,8 @@ class Ec2(_Service):
         ids = InstanceIds or filters.get("instance-id")
         if ids:
             found = [server for server in self._known() if server.id in ids]
+        elif "operator.managed" in filters:
+            found = []
         else:
             spans = filters["launch-time"]
             found = [s for s in self._known() if s.is_running and any(fnmatch(written(s.launched), at) for at in spans)]
@@ -332,9 +340,18 @@ class Sns(_Service):
 class Events(_Service):
     name = "events"
 
+    def __init__(self, rig):
+        super().__init__(rig)
+        self.alerts = []
+
     @_outside
-    def put_events(self, **_):
+    def put_events(self, **parameters):
+        entries = (entry for entry in parameters["Entries"] if entry["DetailType"] == "GPU Backstop Alert")
+        self.alerts += [{"minute": self.rig.now / MINUTE, **msgspec.json.decode(entry["Detail"])} for entry in entries]
         return {}
+
+    def open_alerts(self):
+        return {key for key, state in {one["key"]: one["state"] for one in self.alerts}.items() if state == "open"}
 
 
 class StepFunctions(_Service):

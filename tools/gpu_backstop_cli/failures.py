@@ -8,8 +8,8 @@ from botocore import exceptions as botocore
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, error_message
 from gpu_backstop.adapters.ec2 import Ec2Error
+from gpu_backstop.adapters.items import LedgerError
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
-from gpu_backstop.adapters.ledger import LedgerError
 from gpu_backstop.adapters.table import Unwritten
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_cli.exits import PROBLEM, UNABLE, Refused, Unable, fail, refusing_bad_input

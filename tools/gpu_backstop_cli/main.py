@@ -8,16 +8,18 @@ import typer
 
 from gpu_backstop_cli.commands import (
     breaker,
+    confirm,
     doctor,
     drill,
     explain,
+    fire_drill,
     hold,
     pause,
     rbac,
     readmit,
     receipts,
+    report,
     status,
-    test_mail,
     triage,
     uncap,
 )
@@ -64,14 +66,16 @@ _TRY, _DEPLOY, _WATCH, _AFTER = "Try it, with no AWS account", "Deploy", "Watch 
 _add(_TRY, explain.explain, "kubectl get nodes,nodeclaims -o json | gpu-backstop explain -")
 _add(_TRY, drill.drill, "gpu-backstop drill examples/scenarios/blocked-pool.yaml")
 _add(_DEPLOY, _reporting(doctor.doctor), "gpu-backstop doctor --cluster prod --region us-east-1")
+_add(_DEPLOY, _reporting(confirm.confirm), "gpu-backstop confirm --cluster prod")
 _add(_DEPLOY, rbac.rbac, "gpu-backstop rbac > gitops/gpu-backstop.yaml")
-_add(_DEPLOY, _reporting(test_mail.fire_drill), "gpu-backstop test --cluster prod", name="test")
+_add(_DEPLOY, _reporting(fire_drill.fire_drill), "gpu-backstop test --cluster prod", name="test")
 _add(_WATCH, _reporting(status.status), "gpu-backstop status --cluster prod")
 _add(_WATCH, _reporting(pause.pause), "gpu-backstop pause --for 2h")
 _add(_WATCH, _reporting(pause.resume), "gpu-backstop resume")
 _add(_WATCH, _reporting(hold.hold), "gpu-backstop hold gpu-1 --for 4h")
 _add(_WATCH, _reporting(hold.release), "gpu-backstop release gpu-1")
 _add(_WATCH, _reporting(uncap.uncap), "gpu-backstop uncap gpu")
+_add(_AFTER, _reporting(report.report), "gpu-backstop report --month 2026-12 --by pool")
 _add(_AFTER, _reporting(receipts.receipts), "gpu-backstop receipts gpu-1 --json")
 _add(_AFTER, triage.triage, "gpu-backstop triage examples/triage/oom.yaml")
 _add(

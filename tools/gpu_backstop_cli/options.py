@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -78,6 +79,14 @@ Selector = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class GroupBy(StrEnum):
+    POOL = "pool"
+    TYPE = "type"
+    FINDING = "finding"
+    OUTCOME = "outcome"
+    NODE = "node"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
+from gpu_backstop.resource_names import DetailType
 from gpu_backstop_drill.calls import FUNCTIONS, KUBERNETES, Call
 from gpu_backstop_drill.clock import minute_of
 from gpu_backstop_drill.fleet.machine import Machine
@@ -129,6 +130,15 @@ def receipts(world: World) -> list[Receipt]:
     return found
 
 
+def alerts(world: World) -> list[Json]:
+    return [
+        {"minute": minute_of(datetime.fromisoformat(event["time"]))}
+        | {key: event["detail"][key] for key in ("key", "state", "action_needed", "summary")}
+        for event in world.aws.rules.events
+        if event["detail-type"] == DetailType.ALERT
+    ]
+
+
 def crashes(world: World) -> list[Json]:
     """The times that a handler raised, apart from those that the scenario asked for."""
     return [
@@ -146,6 +156,7 @@ def as_json(world: World) -> Json:
             | {"action_needed": mail.attributes.get("action_needed", "true") == "true"}
             for mail in world.mails
         ],
+        "alerts": alerts(world),
         "nodes": {name: asdict(fate) for name, fate in fates(world).items()},
         "pool_changes": pool_changes(world),
         "executions": [

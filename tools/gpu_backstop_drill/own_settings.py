@@ -15,8 +15,10 @@ _WAITS = timedelta(minutes=45)
 
 
 def with_settings(scenario: Scenario, settings: Settings) -> Scenario:
-    """Its `expect` goes, as that was written for other settings. A drill has no network and no boundary."""
-    left_out = {"vpc", "permissions_boundary"} | (set() if settings.emails else {"emails"})
+    """Its `expect` goes, as that was written for other settings. A drill has no network and no organization."""
+    left_out = {"vpc", "permissions_boundary", "role_path", "role_name_prefix"} | (
+        set() if settings.emails else {"emails"}
+    )
     moved = drill_settings(settings.model_dump(exclude_unset=True, exclude=left_out))
     return replace(scenario, plot=scenario.plot.model_copy(update={"expect": None}), settings=moved)
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gpu_backstop.core.policy import Count, OneOrMany
+from gpu_backstop.resource_names import Destination
 from gpu_backstop.settings import Settings
 from gpu_backstop_config.documents import Document, load_document, read_document
 from gpu_backstop_config.text import BadInput
@@ -264,13 +265,13 @@ class Plot(Part):
 
 
 class _FilledIn(Settings):
-    """Settings as a scenario holds them. The account and region are always the drill's."""
+    """Settings as a scenario holds them. The account and region are always the drill's, and it pages nobody."""
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
         settings: dict[str, Any] = {**FILLED_IN, **given}
-        for key in ("account", "region"):
+        for key in ("account", "region", *Destination):
             settings.pop(key, None)
         for key in ("topic_arn", "kms_key_arn"):
             if isinstance(arn := settings.get(key), str):

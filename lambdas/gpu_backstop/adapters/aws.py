@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_eks import EKSClient
     from mypy_boto3_events import EventBridgeClient
+    from mypy_boto3_lambda import LambdaClient
+    from mypy_boto3_logs import CloudWatchLogsClient
     from mypy_boto3_pricing import PricingClient
     from mypy_boto3_s3 import S3Client
+    from mypy_boto3_secretsmanager import SecretsManagerClient
     from mypy_boto3_sns import SNSClient
     from mypy_boto3_ssm import SSMClient
     from mypy_boto3_stepfunctions import SFNClient
@@ -77,7 +80,11 @@ class Aws:
     @overload
     def client(self, service: Literal["sts"], timeouts: Timeouts = ..., region: str = ...) -> STSClient: ...
     @overload
-    def client(self, service: Literal["lambda"]) -> Any: ...  # its stubs are not installed
+    def client(self, service: Literal["lambda"]) -> LambdaClient: ...
+    @overload
+    def client(self, service: Literal["logs"]) -> CloudWatchLogsClient: ...
+    @overload
+    def client(self, service: Literal["secretsmanager"], timeouts: Timeouts = ...) -> SecretsManagerClient: ...
     def client(self, service: str, timeouts: Timeouts = Timeouts.NORMAL, region: str | None = None) -> Any:
         with self._lock:
             if (key := (service, timeouts, region)) not in self._clients:

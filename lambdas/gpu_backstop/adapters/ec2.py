@@ -129,6 +129,11 @@ class Instances:
                     tag["ResourceId"] for tag in page["Tags"] if self._member_tags.get(tag["Key"]) == tag["Value"]
                 )
 
+    def managed_ids(self) -> list[str]:
+        """The cluster's Auto Mode instances. An account may hide them, and DescribeTags has no way to show them."""
+        filters = {"operator.managed": ["true"], "tag:eks:eks-cluster-name": [self._cluster]}
+        return [instance.id for instance in self._describe(filters)]
+
     def is_protected(self, instance_id: str) -> bool:
         with _translated():
             answer = self._aws.client("ec2").describe_instance_attribute(

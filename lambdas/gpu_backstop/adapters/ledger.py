@@ -7,10 +7,12 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 from uuid import uuid4
 
-import msgspec
-
+from gpu_backstop.adapters.failure_table import failure_item, failure_key
+from gpu_backstop.adapters.items import LedgerError, decode, encode, flat
 from gpu_backstop.adapters.table import Item, Key, Table
+from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.costs.pricing import Quote
+from gpu_backstop.core.failures.failure import Failure
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.pools.caps import Cap
@@ -19,8 +21,6 @@ from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import BETWEEN_REBOOTS
 from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
 
-FORMAT_VERSION = 1
-
 _Value = TypeVar("_Value")
 
 _PROBE, _INCIDENT, _BREAKER = ("control", "probe"), ("control", "incident"), ("control", "breaker")
@@ -28,10 +28,6 @@ _PAUSE, _RESET = ("control", "pause"), ("control", "reset")
 _SWAP_ATTEMPTS = 50
 _QUOTES_KEPT = timedelta(days=7)
 _ENDED_CAPS_KEPT = timedelta(days=30)
-
-
-class LedgerError(Exception):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +49,14 @@ class Ledger:
             items[str(item["pk"])][str(item["sk"])] = item
 
         def all_of(kind: str, type_: type[_Value]) -> dict[str, _Value]:
-            return {key: _decode(item, type_) for key, item in items[kind].items()}
+            return {key: decode(item, type_) for key, item in items[kind].items()}
 
         control = items["control"]
-        incident = _decode(control.get("incident"), Incident)
+        incident = decode(control.get("incident"), Incident)
         reset = _reset(control.get("reset"))
         removals = all_of("removal", Removal)
         return LedgerState(
-            probe=_decode(control.get("probe"), ProbeState),
+            probe=decode(control.get("probe"), ProbeState),
             records=all_of("node", MachineRecord),
             incident=incident,
             removals={key: found for key, found in removals.items() if found.incident == incident.id},
@@ -68,8 +64,10 @@ class Ledger:
             reboots=all_of("reboot", Reboot),
             notified=all_of("notified", Notified),
             caps=all_of("cap", Cap),
+            alerts=all_of("alert", Alert),
+            ended=all_of("failure", Failure),
             quarantines=all_of("quarantine", Quarantine),
-            breaker=_decode(control.get("breaker"), Breaker).after(reset),
+            breaker=decode(control.get("breaker"), Breaker).after(reset),
             reset=reset,
             pause=_pause(control.get("pause")),
             quotes=all_of("price", Quote),
@@ -80,17 +78,17 @@ class Ledger:
         if stored and int(stored.get("lease_until", 0)) > now.timestamp():
             return None
         abandoned = int(stored.get("abandoned", 0)) + 1 if stored and "lease_until" in stored else 0
-        lease, until = Lease(_decode(stored, ProbeState), uuid4().hex, abandoned), int((now + duration).timestamp())
-        item = _encode(_PROBE, lease.probe, revision=lease.revision, lease_until=until, abandoned=abandoned)
+        lease, until = Lease(decode(stored, ProbeState), uuid4().hex, abandoned), int((now + duration).timestamp())
+        item = encode(_PROBE, lease.probe, revision=lease.revision, lease_until=until, abandoned=abandoned)
         return lease if self._table.swap(item, _revision(stored)) else None
 
     def release_lease(self, lease: Lease, probe: ProbeState) -> None:
         """Nothing is written if the lease ran out and another probe has taken over."""
-        self._table.swap(_encode(_PROBE, probe, revision=uuid4().hex), lease.revision)
+        self._table.swap(encode(_PROBE, probe, revision=uuid4().hex), lease.revision)
 
     def save_records(self, before: Mapping[str, MachineRecord], after: Mapping[str, MachineRecord]) -> None:
         self._table.write_many(
-            puts=[_encode(("node", key), record) for key, record in after.items() if record != before.get(key)],
+            puts=[encode(("node", key), record) for key, record in after.items() if record != before.get(key)],
             deletes=[("node", key) for key in before if key not in after],
         )
 
@@ -101,104 +99,105 @@ class Ledger:
         return self._change(_BREAKER, Breaker, lambda stored: change(stored.after(_reset(self._table.get(_RESET)))))
 
     def reset_breaker(self, reset: Reset) -> None:
-        self._table.put(_flat(_RESET, trip=reset.trip, by=reset.by, at=reset.at))
+        self._table.put(flat(_RESET, trip=reset.trip, by=reset.by, at=reset.at))
 
     def pause(self) -> Pause | None:
         return _pause(self._table.get(_PAUSE))
 
     def set_pause(self, pause: Pause) -> None:
-        self._table.put(_flat(_PAUSE, until=pause.value, by=pause.by))
+        self._table.put(flat(_PAUSE, until=pause.value, by=pause.by))
 
     def resume(self) -> None:
         self._table.delete(_PAUSE)
 
     def save_removal(self, removal: Removal) -> None:
-        self._table.put(_encode(("removal", removal.identity.key), removal))
+        self._table.put(encode(("removal", removal.identity.key), removal))
 
     def save_removals(self, removals: Iterable[Removal]) -> None:
-        self._table.write_many(puts=[_encode(("removal", removal.identity.key), removal) for removal in removals])
+        self._table.write_many(puts=[encode(("removal", removal.identity.key), removal) for removal in removals])
 
     def drop_removal(self, key: str) -> None:
         self._table.delete(("removal", key))
 
     def drop_closed_removals(self) -> None:
         state = self.read()
-        still_open = _decode(self._table.get(_INCIDENT), Incident).id  # it may have opened during that scan
+        still_open = decode(self._table.get(_INCIDENT), Incident).id  # it may have opened during that scan
+
+        def has_clocks(key: str) -> bool:
+            """A drain may go on, and the probe has yet to record how the failure of a stopped instance ended."""
+            return key in state.records and bool(state.records[key].clocks) and not state.records[key].stopped
+
         removals = (
             ("removal", key)
             for key, removal in state.earlier_removals.items()
-            if removal.incident != still_open and not (removal.is_draining and key in state.records)
+            if removal.incident != still_open and not ((removal.is_draining or removal.ended) and has_clocks(key))
         )
         notified = (("notified", key) for key, one in state.notified.items() if one.incident != still_open)
         self._table.write_many(deletes=[*removals, *notified])
 
     def save_reboot(self, reboot: Reboot) -> None:
         expires = int((reboot.at + BETWEEN_REBOOTS).timestamp())
-        self._table.put(_encode(("reboot", reboot.identity.key), reboot, expires=expires))
+        self._table.put(encode(("reboot", reboot.identity.key), reboot, expires=expires))
 
     def drop_reboot(self, key: str) -> None:
         self._table.delete(("reboot", key))
 
     def save_notified(self, key: str, notified: Notified) -> None:
-        self._table.put(_encode(("notified", key), notified))
+        self._table.put(encode(("notified", key), notified))
 
     def quarantine(self, key: str) -> Quarantine | None:
         item = self._table.get(("quarantine", key))
-        return _decode(item, Quarantine) if item else None
+        return decode(item, Quarantine) if item else None
 
     def save_quarantine(self, quarantine: Quarantine) -> None:
-        self._table.put(_encode(("quarantine", quarantine.identity.key), quarantine))
+        self._table.put(encode(("quarantine", quarantine.identity.key), quarantine))
 
     def drop_quarantine(self, key: str) -> None:
         self._table.delete(("quarantine", key))
 
     def cap(self, pool: str) -> Cap | None:
         item = self._table.get(("cap", pool))
-        return _decode(item, Cap) if item else None
+        return decode(item, Cap) if item else None
 
     def change_cap(self, pool: str, before: Cap | None, after: Cap | None) -> None:
         """Raises LedgerError unless `before` is what is stored: a round and `uncap` may meet."""
         stored = self._table.get(key := ("cap", pool))
-        if (_decode(stored, Cap) if stored else None) == before:
+        if (decode(stored, Cap) if stored else None) == before:
             if after is None:
                 return self._table.delete(key)
             expiry = {} if after.is_active else {"expires": int((after.at + _ENDED_CAPS_KEPT).timestamp())}
-            if self._table.swap(_encode(key, after, revision=uuid4().hex, **expiry), _revision(stored)):
+            if self._table.swap(encode(key, after, revision=uuid4().hex, **expiry), _revision(stored)):
                 return None
         raise LedgerError(f"the cap of pool {pool} was changed by someone else just now")
 
+    def alert(self, name: str) -> Alert | None:
+        item = self._table.get(("alert", name))
+        return decode(item, Alert) if item else None
+
+    def save_alert(self, alert: Alert) -> None:
+        self._table.put(encode(("alert", alert.name), alert))
+
+    def drop_alert(self, alert: Alert) -> None:
+        self._table.delete(("alert", alert.name))
+
+    def save_failures(self, failures: Iterable[Failure]) -> None:
+        self._table.write_many(puts=map(failure_item, failures))
+
+    def drop_failures(self, failures: Iterable[Failure]) -> None:
+        self._table.write_many(deletes=map(failure_key, failures))
+
     def save_quote(self, key: str, quote: Quote) -> None:
-        self._table.put(_encode(("price", key), quote, expires=int((quote.asked_at + _QUOTES_KEPT).timestamp())))
+        self._table.put(encode(("price", key), quote, expires=int((quote.asked_at + _QUOTES_KEPT).timestamp())))
 
     def _change(self, key: Key, type_: type[_Value], change: Callable[[_Value], _Value]) -> _Value:
         """Compare and swap. `change` may be called several times."""
         for _ in range(_SWAP_ATTEMPTS):
             stored = self._table.get(key)
-            before = _decode(stored, type_)
+            before = decode(stored, type_)
             after = change(before)
-            if after == before or self._table.swap(_encode(key, after, revision=uuid4().hex), _revision(stored)):
+            if after == before or self._table.swap(encode(key, after, revision=uuid4().hex), _revision(stored)):
                 return after
         raise LedgerError(f"{'/'.join(key)} kept changing under us")
-
-
-def _flat(key: Key, **attributes: str | int) -> Item:
-    return {"pk": key[0], "sk": key[1], "version": FORMAT_VERSION, **attributes}
-
-
-def _encode(key: Key, value: object, **attributes: str | int) -> Item:
-    return _flat(key, body=msgspec.json.encode(value, order="deterministic").decode(), **attributes)
-
-
-def _decode(item: Item | None, type_: type[_Value]) -> _Value:
-    if item is None:
-        return type_()
-    name = f"the ledger's item {item['pk']}/{item['sk']}"
-    if item.get("version") != FORMAT_VERSION:
-        raise LedgerError(f"{name} has format {item.get('version')}, and this release reads format {FORMAT_VERSION}")
-    try:
-        return msgspec.json.decode(str(item.get("body")), type=type_)
-    except msgspec.MsgspecError as error:
-        raise LedgerError(f"{name} cannot be read: {error}") from error
 
 
 def _revision(item: Item | None) -> str | None:

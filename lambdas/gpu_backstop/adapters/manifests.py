@@ -123,6 +123,7 @@ def parse_node(raw: Json) -> Node:
         cordoned=bool(spec.unschedulable),
         taints=tuple(taint.key for taint in spec.taints) if spec.taints else (),
         deleting=metadata.deletion_timestamp is not None,
+        deleting_since=_time(metadata.deletion_timestamp, "deletionTimestamp", []),
     )
     if instance_id is None and node.kind.is_in_our_ec2:
         flaws.append(f"odd providerID {provider_id[:80]!r}" if provider_id else "no providerID")

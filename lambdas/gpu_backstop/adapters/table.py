@@ -1,4 +1,4 @@
-"""The ledger's DynamoDB table, as plain items. Every read is consistent, and there are no transactions."""
+"""A DynamoDB table, as plain items. Every read is consistent, and there are no transactions."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +31,17 @@ class Table:
 
     def scan(self) -> Iterator[Item]:
         for page in self._client.get_paginator("scan").paginate(TableName=self._name, ConsistentRead=True):
+            yield from map(_plain, page["Items"])
+
+    def between(self, pk: str, first: str, last: str) -> Iterator[Item]:
+        """In the order of `sk`."""
+        pages = self._client.get_paginator("query").paginate(
+            TableName=self._name,
+            KeyConditionExpression="pk = :pk AND sk BETWEEN :first AND :last",
+            ExpressionAttributeValues=_typed({":pk": pk, ":first": first, ":last": last}),
+            ConsistentRead=True,
+        )
+        for page in pages:
             yield from map(_plain, page["Items"])
 
     def get(self, key: Key) -> Item | None:

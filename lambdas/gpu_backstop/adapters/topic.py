@@ -1,7 +1,17 @@
 """The SNS topic that mails people."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.core.mail.message import Mail
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    protocol: str
+    endpoint: str
+    arn: str | None  # None unless it is confirmed
 
 
 class Topic:
@@ -19,7 +29,17 @@ class Topic:
             },
         )
 
-    def has_confirmed_subscriber(self) -> bool:
+    def subscriptions(self) -> list[Subscription]:
         """Until it is confirmed, a subscription has the word `PendingConfirmation` for an ARN."""
         pages = self._aws.client("sns").get_paginator("list_subscriptions_by_topic").paginate(TopicArn=self._arn)
-        return any(entry["SubscriptionArn"].startswith("arn:") for page in pages for entry in page["Subscriptions"])
+        return [
+            Subscription(one["Protocol"], one["Endpoint"], arn if arn.startswith("arn:") else None)
+            for page in pages
+            for one in page["Subscriptions"]
+            for arn in [one["SubscriptionArn"]]
+        ]
+
+
+def unconfirmed(addresses: Iterable[str], subscriptions: Iterable[Subscription]) -> list[str]:
+    confirmed = {one.endpoint.lower() for one in subscriptions if one.arn}
+    return [address for address in dict.fromkeys(addresses) if address.lower() not in confirmed]

@@ -1,12 +1,15 @@
 """Everything in the ledger, as one value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.alerts.notices import NoticeHistory
 from gpu_backstop.core.alerts.outages import Outage, System
-from gpu_backstop.core.costs.pricing import Quote
+from gpu_backstop.core.costs.pricing import Bill, PriceBook, Quote
+from gpu_backstop.core.failures.failure import Failure, bill_of
+from gpu_backstop.core.failures.tracking import Tracker, with_incident
 from gpu_backstop.core.health.blackouts import Blackout, find_blackouts, mark_silent
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
@@ -43,6 +46,7 @@ class ProbeState:
     seeing_since: datetime | None = None  # the first scan after the latest long gap
     took_over_at: datetime | None = None  # executions that are older than this have lost the incident
     pools: PoolHistory = field(default_factory=PoolHistory)
+    failing_since: datetime | None = None  # every run since then has crashed, or could not mail
 
     @property
     def outages(self) -> dict[System, Outage]:
@@ -64,6 +68,10 @@ class LedgerState:
     reboots: Mapping[str, Reboot] = field(default_factory=dict)
     notified: Mapping[str, Notified] = field(default_factory=dict)
     caps: Mapping[str, Cap] = field(default_factory=dict)  # by pool; the latest of each, even if it has ended
+    alerts: Mapping[str, Alert] = field(default_factory=dict)  # by name; those that are open, or not yet sent
+    # By id. The ledger holds only those that the table of failures refused; a scan and a round add to them.
+    ended: Mapping[str, Failure] = field(default_factory=dict)
+    lacks_ended: bool = False  # the table of failures could not be read
 
     @property
     def brakes(self) -> Brakes:
@@ -86,7 +94,10 @@ class LedgerState:
         times, before = ScanTimes(now, self.probe.last_seen), self.probe
         records = observe_all(snapshot, self.records, self.quarantines, times, policy)
         blackouts = find_blackouts(snapshot, records, before.blackouts, now)
-        records = mark_silent(records, snapshot, blackouts)
+        records = {
+            key: with_incident(record, self.records.get(key), self.incident.id, policy, times)
+            for key, record in mark_silent(records, snapshot, blackouts).items()
+        }
         was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
         is_back = times.had_gap_over(BLIND_FOR) or (times.had_gap and was_reconnecting)
         failing = {record.identity.pool for record in records.values() if is_removable(record, policy, now)}
@@ -108,6 +119,33 @@ class LedgerState:
             seeing_since=now if is_back else before.seeing_since,
         )
         return replace(self, probe=probe, records=records)
+
+    def tracker(self, prices: PriceBook) -> Tracker:
+        removals = {**self.earlier_removals, **self.removals}
+        return Tracker(prices, self.incident.id, removals, self.reboots, self.notified)
+
+    def ended_since(self, before: "LedgerState", snapshot: Snapshot, prices: PriceBook, now: datetime) -> list[Failure]:
+        tracker, times = self.tracker(prices), ScanTimes(now, before.probe.last_seen)
+        found = (
+            tracker.ended(record, self.records.get(key), snapshot.machines.get(key), times)
+            for key, record in before.records.items()
+        )
+        return list(filter(None, found))
+
+    def with_ended(self, failures: Iterable[Failure]) -> "LedgerState":
+        return replace(self, ended={**self.ended, **{failure.id: failure for failure in failures}})
+
+    def failures(self, prices: PriceBook, now: datetime) -> list[Failure]:
+        """Those that have ended and those that go on, each once."""
+        tracker = self.tracker(prices)
+        going_on = filter(None, (tracker.going_on(record, now) for record in self.records.values()))
+        return list({**{failure.id: failure for failure in going_on}, **self.ended}.values())
+
+    def incident_bill(self, prices: PriceBook, now: datetime) -> Bill:
+        """All that the open incident's failures have cost, and what its removable nodes bill by the hour."""
+        so_far = bill_of(one for one in self.failures(prices, now) if one.incident and one.incident == self.incident.id)
+        removable = (record for record in self.failed if is_removable(record, prices.policy, now))
+        return replace(so_far.at_the_rate_of(prices.bill_for(removable, now)), is_partial=self.lacks_ended)
 
     def seeing_since(self, now: datetime) -> datetime | None:
         """While the probe does not see, each of a round's scans looks like the first. So the round counts its own."""

@@ -53,21 +53,29 @@ def hourly(bill: Bill) -> str:
     """For a subject: `, $165/h`, or nothing when nothing bills."""
     if not bill.bases:
         return ", price unknown" if bill.unpriced else ""
-    usd = dollars(bill.usd_per_hour + bill.idle_usd_per_hour)
+    usd = dollars(bill.usd_per_hour or bill.idle_usd_per_hour)
     return f", {'over ' if bill.unpriced else ''}{usd}/h{'' if bill.usd_per_hour else ' idle'}"
 
 
 def cost_lines(bill: Bill) -> list[str]:
-    basis = estimate(bill)
+    def so_far(usd: float) -> list[str]:
+        return [f"{'over ' if bill.is_partial else ''}{dollars(usd)} so far"] if usd else []
+
     lines = []
-    if bill.usd_per_hour:
-        lines.append(f"{dollars(bill.usd_per_hour)}/h, {dollars(bill.usd_so_far)} so far {basis}.")
+    if bill.usd_per_hour or bill.usd_so_far:
+        rate = [f"{dollars(bill.usd_per_hour)}/h"] if bill.usd_per_hour else []
+        lines.append(f"{', '.join([*rate, *so_far(bill.usd_so_far)])} {estimate(bill)}.")
     if bill.idle_usd_per_hour:
-        lines.append(
-            f"{dollars(bill.idle_usd_per_hour)}/h of reserved capacity is idle, {dollars(bill.idle_usd_so_far)} so far "
-            f"{basis}. The reservation bills either way."
-        )
-    return [*lines, *unpriced_lines(bill)]
+        idle = [f"{dollars(bill.idle_usd_per_hour)}/h of reserved capacity is idle", *so_far(bill.idle_usd_so_far)]
+        lines.append(f"{', '.join(idle)} {estimate(bill)}. The reservation bills either way.")
+    elif bill.idle_usd_so_far:
+        lines.append(stood_idle(bill))
+    return [*lines, *left_out(bill)]
+
+
+def stood_idle(bill: Bill) -> str:
+    idle = dollars(bill.idle_usd_so_far)
+    return f"{idle} of reserved capacity stood idle {estimate(bill)}. The reservation goes on billing."
 
 
 def estimate(bill: Bill) -> str:
@@ -76,5 +84,6 @@ def estimate(bill: Bill) -> str:
     return f"(estimate: {', '.join(sorted(bases))})"
 
 
-def unpriced_lines(bill: Bill) -> list[str]:
-    return [f"Price unknown, and not counted: {tallied(bill.unpriced)}."] if bill.unpriced else []
+def left_out(bill: Bill) -> list[str]:
+    lines = [f"Price unknown, and not counted: {tallied(bill.unpriced)}."] if bill.unpriced else []
+    return [*lines, "Failures that have ended could not be read, and are not counted."] if bill.is_partial else lines

@@ -1,14 +1,18 @@
 """Each minute: look, keep the clocks, tell what opens no incident, and see that an incident has its execution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+from gpu_backstop import failure_records
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.adapters.kube_http import ClusterError
+from gpu_backstop.alerter import send_alerts
 from gpu_backstop.backstop import Backstop, logger
+from gpu_backstop.core import alerting
 from gpu_backstop.core.alerts import notices
+from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.costs.pricing import Quote, quote_key, stale_quotes
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
@@ -37,6 +41,8 @@ class Probe:
         self._emit = emit
         self._state = ProbeState()  # what it will leave for the next
         self._can_mail = True
+        self._open: Collection[str] = ()  # the alerts that the ledger had
+        self._sent: set[str] = set()
 
     def run(self) -> None:
         ledger = self._backstop.ledger
@@ -46,9 +52,10 @@ class Probe:
             return
         # A probe that cannot store what it has sent would send it again each minute.
         self._state, self._can_mail = lease.probe, lease.abandoned < _MOST_ABANDONED
-        is_due = False
+        is_due, has_worked = False, False
         try:
-            state = ledger.read()
+            state = latest = ledger.read()
+            self._open = {name for name, alert in state.alerts.items() if alert.is_open}
             if scan := self._scan(state):
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
                 is_due = self._measure(scan) >= self._backstop.policy.alert_after
@@ -56,12 +63,15 @@ class Probe:
                 is_due |= plan.opens_now
                 breaker = enforce_quarantine(self._backstop, scan)
                 self._emit(Metric.BREAKER_TRIPPED, breaker.tripped_at is not None)
-                self._give_notice(scan, plan, replace(scan.state, breaker=breaker))
+                self._give_notice(scan, plan, latest := replace(scan.state, breaker=breaker))
+            self._update_alerts(replace(latest, probe=self._state))
             if incidents.sleeps_too_long(state.incident, self._backstop.policy, now := self._backstop.now()):
                 self._state = replace(self._state, took_over_at=now)
                 self._executions.start(now)
+            has_worked = self._can_mail
         finally:
-            ledger.release_lease(lease, self._state)
+            failing_since = None if has_worked else self._state.failing_since or self._backstop.now()
+            ledger.release_lease(lease, replace(self._state, failing_since=failing_since))
         self._keep_execution_running(state.incident, is_due)
         if scan:
             self._refresh_prices(scan)
@@ -77,6 +87,8 @@ class Probe:
             logger.warning("cannot read the cluster", why=str(error))
             self._state = watchdog.after_failed_scan(backstop, state, error.blindness, self._send)
             return None
+        # Before the machine's record goes. After a crash between the two, the same failure is kept again.
+        failure_records.keep(backstop, scan.state.ended.values(), waiting=state.ended)
         backstop.ledger.save_records(state.records, scan.state.records)
         self._state = watchdog.after_scan(backstop, scan, self._send)
         return scan
@@ -86,19 +98,29 @@ class Probe:
         digest, told = notices.review(plan, state.churns(plan), state.brakes, state.probe.told)
         context, records = mail_context(backstop, scan.snapshot, state), state.records
         pools = [report_on(backstop, scan, churn) for churn in digest.churns[:MOST_POOLS]] if digest else []
-        if digest and self._send(notice_mail(context, digest, pools)):
-            records, told = notices.after_sending(digest, records, told, context.now)
+        if digest:
+            mail = notice_mail(context, digest, pools)
+            if self._send(mail, alerting.notice_alerts(mail, digest, backstop.policy, context.now)):
+                records, told = notices.after_sending(digest, records, told, context.now)
         self._state = replace(self._state, told=told)  # before a write that may fail, or the notice would be repeated
         backstop.ledger.save_records(state.records, records)
 
-    def _send(self, mail: Mail) -> bool:
+    def _send(self, mail: Mail, alerts: Sequence[Alert]) -> bool:
         try:
             if self._can_mail:
                 self._backstop.topic.publish(mail)
         except AWS_ERRORS as error:
             logger.exception("cannot mail", subject=mail.subject, why=error_message(error))
             self._can_mail = False
+        # A mail that cannot go is due again each minute. Its alerts go all the same, once.
+        news = [alert for alert in alerts if self._can_mail or alert.name not in self._open]
+        send_alerts(self._backstop, news)
+        self._sent |= {alert.name for alert in news}
         return self._can_mail
+
+    def _update_alerts(self, state: LedgerState) -> None:
+        due = alerting.updates(state, self._backstop.policy, self._backstop.now())
+        send_alerts(self._backstop, (alert for alert in due if alert.name not in self._sent))
 
     def _measure(self, scan: Scan) -> timedelta:
         failed = scan.state.failed

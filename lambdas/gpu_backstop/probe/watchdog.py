@@ -1,16 +1,18 @@
 """Telling people when the probe cannot read the cluster, its NodeClaims or EC2, and when it can again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.alerting import blind_alert
+from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System, track
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.watchdog import blind_mail, sight_mail
 from gpu_backstop.scan import Scan
 
-Send = Callable[[Mail], bool]
+Send = Callable[[Mail, Sequence[Alert]], bool]
 
 
 def after_failed_scan(backstop: Backstop, state: LedgerState, failure: ReadFailure, send: Send) -> ProbeState:
@@ -37,4 +39,4 @@ def _track(backstop: Backstop, state: LedgerState, system: System, failure: Read
         mail = blind_mail(site, system, after, failure, policy, now)
     else:
         mail = sight_mail(site, system, state, policy, now)
-    return after if send(mail) else before
+    return after if send(mail, [blind_alert(mail, system, now)] if failure else []) else before

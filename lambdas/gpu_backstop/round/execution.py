@@ -5,8 +5,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from math import ceil
 
+from gpu_backstop.alerter import send_alerts
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.mail.message import Mail
+from gpu_backstop.core.alerts.alert import Alert, AlertKind
+from gpu_backstop.core.mail.message import Mail, subject_line
 from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.incidents import Incident, Phase
 
@@ -68,4 +70,7 @@ class IncidentLock:
         if incident.holder is None:
             # It was the claim that crashed. If we ended now, the probe would have the next execution mail in a minute.
             return {"next": "give-up"}
+        if incident.id:
+            summary = subject_line(policy.cluster, "The backstop's round failed: check your GPU nodes")
+            send_alerts(self._backstop, [Alert(AlertKind.INCIDENT, incident.id, now, summary, action_needed=True)])
         return self.next_state(incident)

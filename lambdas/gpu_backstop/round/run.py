@@ -4,10 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
 
+from gpu_backstop import failure_records
 from gpu_backstop.adapters.kube_http import ClusterError
+from gpu_backstop.alerter import send_alerts
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.brake_check import BrakeCheck
+from gpu_backstop.core.alerting import alert_of
+from gpu_backstop.core.alerts.alert import AlertKind
 from gpu_backstop.core.alerts.outages import ReadFailure
+from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.fleet.model import Purpose, RepairEvents
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.closing import closing_mail
@@ -27,6 +32,7 @@ from gpu_backstop.core.round_event import round_event
 from gpu_backstop.outside_evidence import with_signs_of_life
 from gpu_backstop.pools import stopped_pools
 from gpu_backstop.receipt_writer import ReceiptWriter
+from gpu_backstop.resource_names import DetailType
 from gpu_backstop.round.capper import Capper
 from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.remover import Remover
@@ -97,6 +103,7 @@ def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> Stat
         incident = with_pools_told(plan.remembered_in(incident), report)
         return incidents.await_mail(incident, backlog, closing=closing, quiet_until=quiet_until)
 
+    report = replace(report, bill=_incident_bill(backstop, replace(state, incident=await_mail(plan.incident))))
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
     if closing:
@@ -165,8 +172,16 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
         lock.change(incidents.release)
         return END
     incident = lock.change(lambda i: incidents.await_mail(incidents.open_(i), (), closing=False))
-    mail = blind_round_mail(backstop.site, policy, incident, failure, state.failed, backstop.price_book(state), now)
-    return _announce(backstop, replace(state, incident=incident), mail, None)
+    state = replace(state, incident=incident)
+    failed = backstop.price_book(state).dearest_first(state.failed)
+    mail = blind_round_mail(backstop.site, policy, incident, failure, failed, _incident_bill(backstop, state), now)
+    return _announce(backstop, state, mail, None)
+
+
+def _incident_bill(backstop: Backstop, state: LedgerState) -> Bill:
+    state, additions = failure_records.with_recorded(backstop, state)
+    failure_records.keep(backstop, additions)
+    return state.incident_bill(backstop.price_book(state), backstop.now())
 
 
 def _repair_events(backstop: Backstop) -> RepairEvents:
@@ -189,6 +204,7 @@ def _announce(
     backstop: Backstop, state: LedgerState, mail: Mail, outcomes: Mapping[str, Outcome] | None
 ) -> StateMachineReply:
     detail = round_event(state, mail, outcomes, backstop.price_book(state), backstop.now())
-    if problem := backstop.bus.put(detail):
+    if problem := backstop.bus.put(DetailType.ROUND, detail):
         logger.warning("the round's event was not put on the bus", why=problem)
+    send_alerts(backstop, [alert_of(mail, AlertKind.INCIDENT, state.incident.id or "", backstop.now())])
     return mail_reply(mail)

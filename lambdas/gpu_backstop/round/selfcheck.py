@@ -1,24 +1,78 @@
-"""Proving the round's rights without using them: daily, and in a fire drill."""
+"""Proving that the backstop could see, act and be heard, without acting: daily, and in a fire drill."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.ec2 import MAX_FILTER_VALUES, Ec2Error, Protected
+from gpu_backstop.adapters.items import STORAGE_ERRORS
 from gpu_backstop.adapters.kube_http import ClusterError
+from gpu_backstop.adapters.topic import unconfirmed
+from gpu_backstop.alerter import send_alerts
 from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.alerting import alert_of, resolution
+from gpu_backstop.core.alerts.alert import Alert, AlertKind
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import is_owned
-from gpu_backstop.core.mail.watchdog import Check, fix_for
+from gpu_backstop.core.mail.message import subject_line
+from gpu_backstop.core.mail.probe_health import why_dead
+from gpu_backstop.core.mail.watchdog import RESTORE, Check, fix_for, self_check_mail
 from gpu_backstop.core.rbac import Actor, rights
+from gpu_backstop.core.times import write_time
+from gpu_backstop.core.wording import join_first
+from gpu_backstop.resource_names import SELF_CHECK_OBJECT, DetailType
 
 TERMINATE_CHECK = "EC2: terminate instances"
-_DEPLOY_AGAIN = "Deploy the stack again. If that does not help, a permissions boundary or an SCP denies it."
+_DEPLOY_AGAIN = f"{RESTORE} If that changes nothing, a permissions boundary or an SCP denies it."
+_CHECK_THE_WAY = f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`."
+_BUS = "EventBridge: put events"
 
 
-def run_checks(backstop: Backstop) -> list[Check]:
-    return [*_cluster_rights(backstop), *_ec2_rights(backstop), _subscriber(backstop)]
+def daily_check(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
+    """It is told on the bus first: what has failed may be the mail."""
+    checks, now = _run_checks(backstop, emails), backstop.now()
+    failed = [check.name for check in checks if check.problem]
+    detail = {"version": 1, "cluster": backstop.policy.cluster, "failed": failed}
+    checks.append(Check(_BUS, backstop.bus.put(DetailType.SELF_CHECK, detail), _CHECK_THE_WAY))
+    if any(check.problem for check in checks):
+        send_alerts(backstop, [alert_of(self_check_mail(backstop.site, checks), AlertKind.SELF_CHECK, "", now)])
+    elif earlier := backstop.ledger.alert(AlertKind.SELF_CHECK):
+        send_alerts(backstop, [resolution(earlier, backstop.policy, now)])
+    return checks
+
+
+def fire_drill(backstop: Backstop, test_id: str) -> list[Check]:
+    summary = subject_line(backstop.policy.cluster, "TEST: a page from `gpu-backstop test`; it resolves by itself")
+    alert = Alert(AlertKind.TEST, test_id, backstop.now(), summary, action_needed=True)
+    return [*_run_checks(backstop, ()), Check(_BUS, send_alerts(backstop, [alert]), _CHECK_THE_WAY)]
+
+
+def _run_checks(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
+    return [
+        _probe(backstop),
+        *_cluster_rights(backstop),
+        *_ec2_rights(backstop),
+        *_storage(backstop),
+        *_subscribers(backstop, emails),
+    ]
+
+
+def _probe(backstop: Backstop) -> Check:
+    """Its alarm mails only once, when it changes state."""
+    name = "The probe runs"
+    try:
+        dead = why_dead(backstop.ledger.read().probe, backstop.now())
+    except STORAGE_ERRORS as error:
+        return Check(name, f"the ledger cannot be read: {error_message(error)}", _CHECK_THE_WAY)
+    return Check(name, dead.what, f"{dead.fix} `gpu-backstop doctor` prints the commands.") if dead else Check(name)
+
+
+def _storage(backstop: Backstop) -> Iterator[Check]:
+    now = backstop.now()
+    yield _reach("DynamoDB: read the records of failures", lambda: list(backstop.failures.that_began(now, now)))
+    if backstop.policy.keeps_receipts:
+        yield _reach("S3: store a receipt", lambda: backstop.bucket.put(SELF_CHECK_OBJECT, {"at": write_time(now)}))
 
 
 def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
@@ -64,13 +118,15 @@ def _outside_evidence(backstop: Backstop, instance_id: str) -> Iterator[Check]:
         "Auto Scaling: read lifecycle states": lambda: backstop.groups.lifecycle_states([instance_id]),
         "ARC: read zonal shifts": backstop.zonal_shifts.away_from,
     }
-    for name, read in reads.items():
-        try:
-            read()
-        except AWS_ERRORS as error:
-            yield Check(name, error_message(error), f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`.")
-        else:
-            yield Check(name)
+    return (_reach(name, read) for name, read in reads.items())
+
+
+def _reach(name: str, call: Callable[[], object]) -> Check:
+    try:
+        call()
+    except STORAGE_ERRORS as error:
+        return Check(name, error_message(error), _CHECK_THE_WAY)
+    return Check(name)
 
 
 def _try(name: str, call: Callable[[str], object], instance_id: str) -> Check:
@@ -83,15 +139,17 @@ def _try(name: str, call: Callable[[str], object], instance_id: str) -> Check:
     return Check(name)
 
 
-def _subscriber(backstop: Backstop) -> Check:
+def _subscribers(backstop: Backstop, emails: Sequence[str]) -> Iterator[Check]:
     name = "SNS: the topic has a confirmed subscriber"
     try:
-        if backstop.topic.has_confirmed_subscriber():
-            return Check(name)
+        subscriptions = backstop.topic.subscriptions()
     except AWS_ERRORS as error:
-        return Check(
-            name, error_message(error), "Check that the topic exists, and that its policy lets the round's role in."
-        )
-    return Check(
-        name, "it has none", "Follow the link in SNS's confirmation mail, or subscribe again if it has lapsed."
-    )
+        fix = "Check that the topic exists, and that its policy lets the round's role in."
+        yield Check(name, error_message(error), fix)
+        return
+    fix = "Run `gpu-backstop doctor`: it prints how to subscribe again, and safely."
+    yield Check(name, None if any(one.arn for one in subscriptions) else "it has none", fix)
+    if emails:
+        missing = join_first(unconfirmed(emails, subscriptions))
+        problem = f"not confirmed, or unsubscribed: {missing}" if missing else None
+        yield Check("SNS: every address in `emails` is subscribed", problem, fix)

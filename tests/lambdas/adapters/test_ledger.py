@@ -6,7 +6,8 @@ import pytest
 from moto import mock_aws
 
 from gpu_backstop.adapters.aws import Aws
-from gpu_backstop.adapters.ledger import Ledger, LedgerError
+from gpu_backstop.adapters.items import LedgerError
+from gpu_backstop.adapters.ledger import Ledger
 from gpu_backstop.adapters.table import Table, Unwritten
 from gpu_backstop.core.alerts.notices import NoticeHistory
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause

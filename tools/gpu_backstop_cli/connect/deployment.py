@@ -14,6 +14,7 @@ from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.eks import connect_to_eks
 from gpu_backstop.adapters.kube_http import Kube
 from gpu_backstop.backstop import Backstop, connect
+from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.core.policy import CLUSTER_NAME, Policy
 from gpu_backstop.core.wording import join_first
 from gpu_backstop.settings import REGION_NAME, Settings
@@ -122,7 +123,7 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
     except ValidationError:
         raise Unable(
             f"The SSM parameters under {resource_names.PARAMETER_ROOT}/{cluster} cannot be read. "
-            "Use the release of gpu-backstop that deployed them, or deploy again."
+            f"Use the release of gpu-backstop that deployed them. If they were edited: {RESTORE}"
         ) from None
     account = resources.state_machine_arn.split(":")[4]
     if place.settings and place.settings.account not in (None, account):

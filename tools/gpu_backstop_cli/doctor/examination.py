@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
-from gpu_backstop_cli.doctor import access, first_line, network, rules, stack
+from gpu_backstop_cli.doctor import access, egress, first_line, mail, network, rules, stack
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
 from gpu_backstop_cli.failures import FAILURES, explain_failure
 from gpu_backstop_cli.options import Target
@@ -16,12 +16,13 @@ CHECKS: dict[str, Callable[[Subject], Verdict]] = {
     "bootstrap": stack.bootstrap,
     "authentication mode": access.authentication_mode,
     "endpoint": network.endpoint,
-    "vpc egress": network.egress,
+    "vpc egress": egress.egress,
     "instance tags": access.instance_tags,
     "selectors": rules.selectors,
     "gpu power": rules.gpu_power,
     "stack": stack.deployed_as_written,
-    "subscribers": stack.subscribers,
+    "subscribers": mail.subscribers,
+    "alarms": mail.alarms,
     "access entries": access.access_entries,
     "rbac": access.rbac,
     "last probe": stack.last_probe,

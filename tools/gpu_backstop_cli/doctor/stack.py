@@ -4,13 +4,13 @@ import shlex
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code
 from gpu_backstop.core.alerts.outages import ReadFailureCause
+from gpu_backstop.core.mail.probe_health import probe_problems
 from gpu_backstop.core.policy import Policy
-from gpu_backstop.core.wording import count, join_first
+from gpu_backstop.core.wording import count
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.access import apply_rbac
 from gpu_backstop_cli.doctor.subject import Subject, Verdict
 from gpu_backstop_cli.output import utc
-from gpu_backstop_cli.status.probe_health import probe_problems
 
 _BOOTSTRAP_PARAMETER = "/cdk-bootstrap/hnb659fds/version"  # the CDK's default qualifier
 _OLDEST_BOOTSTRAP = 6  # what the template's own rule demands
@@ -58,26 +58,6 @@ def deployed_as_written(subject: Subject) -> Verdict:
         detail = f"backstop.yaml differs from what is deployed in: {', '.join(differing)}."
         return Verdict(Grade.WARN, detail, [_deploy(subject)])
     return Verdict(Grade.PASS, "Deployed, with the policy that backstop.yaml has.")
-
-
-def subscribers(subject: Subject) -> Verdict:
-    topic = subject.deployment.resources.topic_arn
-    pages = subject.aws.client("sns").get_paginator("list_subscriptions_by_topic").paginate(TopicArn=topic)
-    listed = [entry for page in pages for entry in page["Subscriptions"]]
-    confirmed = {entry["Endpoint"].lower() for entry in listed if entry["SubscriptionArn"].startswith("arn:")}
-    wanted = [entry["Endpoint"] for entry in listed if entry["Protocol"] == "email"]
-    wanted += subject.settings.emails if subject.settings else ()
-    unheard = [address for address in dict.fromkeys(wanted) if address.lower() not in confirmed]
-    if confirmed and not unheard:
-        return Verdict(Grade.PASS, f"{count(len(confirmed), 'subscriber')} confirmed.")
-    subscribe = ("sns", "subscribe", "--topic-arn", topic, "--protocol", "email")
-    fix = [
-        "Follow the link in the mail from AWS Notifications. To have it sent again:",
-        *(subject.command(*subscribe, f"--notification-endpoint={address}") for address in unheard or ["YOUR_ADDRESS"]),
-    ]
-    if confirmed:
-        return Verdict(Grade.WARN, f"Not confirmed, so not mailed: {join_first(unheard)}.", fix)
-    return Verdict(Grade.FAIL, "Nobody has confirmed a subscription, so every mail is lost.", fix)
 
 
 def last_probe(subject: Subject) -> Verdict:

@@ -70,7 +70,7 @@ class Explanation:
         failed, watched = self._failed.records, nodes(self._snapshot.counts.in_scope, self._policy)
         total = count(len(self._objects.nodes), "node")
         say(f"{len(failed):,} of {watched} failed at {utc(self._now, self._now)} ({total} in all).")
-        say(*cost_lines(self._failed.bill), *self._warnings())
+        say(*self._describe_cost(), *self._warnings())
         if self._out_of_scope:
             say(f"NotReady but out of scope, and never touched: {count(self._out_of_scope, 'node')}.")
         for (finding, why, fate), members in grouped(failed, self._story).items():
@@ -82,6 +82,13 @@ class Explanation:
             say_marked("  Why", "bold", why)
             say_marked("  Next", "bold", *fate)
         say("", "What this cannot know:", *(f"- {unknown}" for unknown in self._unknowns()))
+
+    def _describe_cost(self) -> list[str]:
+        lines, bill = cost_lines(self._failed.bill), self._failed.bill
+        untimed = sum(not _is_timed(record) for record in self._failed.records)
+        if untimed and (bill.usd_so_far or bill.idle_usd_so_far):
+            lines.append(f"The sum so far leaves out {count(untimed, 'node')} whose time is unknown.")
+        return lines
 
     def _node_json(self, record: MachineRecord) -> dict[str, object]:
         untimed = {} if _is_timed(record) else {"failed_minutes": None}

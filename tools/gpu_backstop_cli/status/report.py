@@ -1,17 +1,21 @@
 """A deployed backstop at a glance. Its nodes are read from the ledger, so they are as fresh as the last probe."""
 
+from datetime import timedelta
+
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.failures.failure import Ending, bill_of
 from gpu_backstop.core.mail.listing import list_nodes
+from gpu_backstop.core.mail.probe_health import probe_problems
 from gpu_backstop.core.wording import cost_lines, count, dollars, nodes
+from gpu_backstop.failure_records import with_recorded
 from gpu_backstop.outside_evidence import with_signs_of_life
 from gpu_backstop_cli.output import say, say_marked, stamp, utc
 from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 from gpu_backstop_cli.status.holds import healthy_holds
 from gpu_backstop_cli.status.nodes import FailedNodes, bill_json
 from gpu_backstop_cli.status.pools import describe_churn, pools_json
-from gpu_backstop_cli.status.probe_health import probe_problems
 
 
 class Status:
@@ -20,6 +24,7 @@ class Status:
         self._state = state = with_signs_of_life(backstop, backstop.ledger.read())
         self._now = backstop.now()
         self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now)
+        self._of_incident, _ = with_recorded(backstop, state)
         self._holds = healthy_holds(backstop, state, self._now)
         self._churns = state.churns(state.plan(backstop.policy, self._now))
         self.probe_problems = probe_problems(state.probe, self._now)
@@ -44,6 +49,7 @@ class Status:
                 "removals": len(state.removals),
                 "stopped": sum(removal.ended is not None for removal in state.removals.values()),
                 "cost_of_stopped": bill_json(self._wasted()),
+                "cost": bill_json(self._of_incident.incident_bill(failed.prices, self._now)),
             }
             if incident.opened_at
             else None,
@@ -110,14 +116,16 @@ class Status:
 
     def _describe_cost(self) -> list[str]:
         lines = cost_lines(self._failed.bill)
-        if usd := self._wasted().usd_so_far:
-            lines.append(f"{dollars(usd)} was billed while failed by the instances that this incident has stopped.")
+        bill = self._of_incident.incident_bill(self._failed.prices, self._now)
+        if bill.usd_so_far:
+            in_all = f"{'Over ' if bill.is_partial else ''}{dollars(bill.usd_so_far)}"
+            lines.append(f"{in_all} has been billed while failed in this incident.")
         return lines
 
     def _wasted(self) -> Bill:
-        """An instance that left since the last round has no stop time yet. It is counted up to our last step."""
-        failed = {record.key for record in self._failed.records}
-        gone = (r for key, r in self._state.removals.items() if r.ended or key not in self._state.records)
-        return self._failed.prices.bill(
-            (r.identity, (r.ended or r.at) - r.failed_since) for r in gone if r.identity.key not in failed
-        )
+        """Of the instances that this incident has stopped."""
+        state, prices = self._of_incident, self._failed.prices
+        ours = (one for one in state.ended.values() if one.machine in state.removals and one.outcome is Ending.REMOVED)
+        removed = [one for one in ours if one.incident == state.incident.id]
+        rates = prices.bill((state.removals[one.machine].identity, timedelta()) for one in removed)
+        return bill_of(removed).at_the_rate_of(rates)

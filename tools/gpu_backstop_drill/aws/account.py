@@ -57,6 +57,7 @@ class Account:
             "autoscaling": autoscaling,
             "cloudwatch": SimpleNamespace(
                 describe_alarms=self.alarms.describe_alarms,
+                describe_alarm_history=self.alarms.describe_alarm_history,
                 set_alarm_state=self.alarms.set_alarm_state,
                 list_metrics=gpu_power.list_metrics,
                 get_metric_data=gpu_power.get_metric_data,

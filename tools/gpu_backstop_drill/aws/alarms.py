@@ -1,8 +1,9 @@
 """CloudWatch alarms, which moto stores and never evaluates."""
 
+import json
 import operator
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -36,6 +37,7 @@ class Alarm:
     state: str = "INSUFFICIENT_DATA"
     reason: str = "Unchecked: Initial alarm creation"
     warm: bool = False
+    actions: list[Json] = field(default_factory=list)  # its history of them
 
     @property
     def name(self) -> str:
@@ -104,6 +106,12 @@ class Alarms:
             ]
         }
 
+    def describe_alarm_history(self, request: AwsRequest) -> Json:
+        request.accept_only("AlarmName", "HistoryItemType", "MaxRecords", "ScanBy")
+        if (request.params.get("HistoryItemType"), request.params.get("ScanBy")) != ("Action", "TimestampDescending"):
+            raise NotModelled("any history but that of actions, newest first")
+        return {"AlarmHistoryItems": self.by_name[request.params["AlarmName"]].actions[::-1]}
+
     def set_alarm_state(self, request: AwsRequest) -> Json:
         """It holds until the next evaluation."""
         alarm = self.by_name.get(request.params["AlarmName"])
@@ -137,7 +145,11 @@ class Alarms:
 
     def _notify(self, alarm: Alarm, topic: str, previous: str) -> None:
         has_default_policy = topic not in self._iam.resource_policies
-        if not (has_default_policy or self._iam.allows_service("cloudwatch", "sns:Publish", topic, alarm.arn)):
+        is_allowed = has_default_policy or self._iam.allows_service("cloudwatch", "sns:Publish", topic, alarm.arn)
+        result = {"actionState": "Succeeded"} if is_allowed else {"actionState": "Failed", "error": "not authorized"}
+        data = json.dumps({**result, "notificationResource": topic})
+        alarm.actions.append({"Timestamp": self._clock.now(), "HistoryItemType": "Action", "HistoryData": data})
+        if not is_allowed:
             self._report(f"the topic's policy does not let the alarm {alarm.name} publish")
             return
         lines = (

@@ -35,11 +35,11 @@ class Deployment:
         self._account, self._iam, self._authenticator = account, account.iam, authenticator
         # For each type, in the order of creation: who creates it, and the properties that it may have.
         self._creators: dict[str, tuple[Callable[[Resource], object], str]] = {
-            "AWS::IAM::Role": (self._role, "AssumeRolePolicyDocument Policies PermissionsBoundary"),
+            "AWS::IAM::Role": (self._role, "AssumeRolePolicyDocument Policies PermissionsBoundary Path RoleName"),
             "AWS::IAM::Policy": (self._policy, "PolicyDocument PolicyName Roles"),
             "AWS::DynamoDB::Table": (
                 self._table,
-                "AttributeDefinitions KeySchema BillingMode TimeToLiveSpecification SSESpecification "
+                "TableName AttributeDefinitions KeySchema BillingMode TimeToLiveSpecification SSESpecification "
                 "PointInTimeRecoverySpecification DeletionProtectionEnabled",
             ),
             "AWS::S3::Bucket": (

@@ -28,7 +28,7 @@ def _ask(request: AwsRequest) -> Json:
 
 
 class DynamoDb:
-    get_item = put_item = delete_item = scan = staticmethod(_ask)
+    get_item = put_item = delete_item = scan = query = staticmethod(_ask)
 
     def batch_write_item(self, request: AwsRequest) -> Json:
         if sum(map(len, request.params["RequestItems"].values())) > MAX_BATCH:

@@ -27,6 +27,7 @@ _INSTANCE_FILTERS: dict[str, Callable[[Machine], Iterable[str]]] = {
     "instance-type": lambda machine: [machine.instance_type],
     "availability-zone": lambda machine: [machine.pool.zone],
     "launch-time": lambda machine: [f"{machine.launched:%Y-%m-%dT%H:%M:%S}.000Z"],
+    "operator.managed": lambda machine: [str(_is_managed(machine)).lower()],
     "private-dns-name": lambda machine: [machine.name],
     "performance-status.status": lambda machine: ["impaired" if "performance" in machine.impaired_since else "ok"],
     "tag-key": lambda machine: machine.tags,

@@ -37,6 +37,7 @@ _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "ArnEquals": like,
     "ArnLike": like,
     "Bool": lambda wanted, actual: wanted.lower() == actual,
+    "Null": lambda wanted, _: wanted == "false",  # of a key that is there
 }
 
 
@@ -68,7 +69,9 @@ def _applies(statement: Json, need: Need) -> bool:
     return any(like(resource, need.resource) for resource in listed(statement.get("Resource", "*"))) and all(
         any(_OPERATORS[operator](str(one), context[key.lower()]) for one in listed(wanted))
         if key.lower() in context
-        else operator.endswith("IfExists") or operator.startswith("ForAllValues:")
+        else operator.endswith("IfExists")
+        or operator.startswith("ForAllValues:")
+        or (operator, wanted) == ("Null", "true")
         for operator, tests in statement.get("Condition", {}).items()
         for key, wanted in tests.items()
     )

@@ -29,6 +29,7 @@ _ARNS = {
     "AWS::SQS::Queue": arn("sqs", "{}"),
     "AWS::StepFunctions::StateMachine": arn("states", "stateMachine:{}"),
 }
+_NAMED_BY = {"AWS::CloudWatch::Alarm": "AlarmName", "AWS::DynamoDB::Table": "TableName"}
 _REFERRED_TO_BY_ARN = ("AWS::SNS::Topic", "AWS::StepFunctions::StateMachine")
 
 
@@ -59,8 +60,8 @@ class _Resolver:
         spec = self.specs[logical_id]
         if "Condition" in spec:
             raise NotModelled(f"the condition on {logical_id}")
-        if spec["Type"] == "AWS::CloudWatch::Alarm" and "AlarmName" in spec["Properties"]:
-            return str(self.resolve(spec["Properties"]["AlarmName"]))
+        if given := spec.get("Properties", {}).get(_NAMED_BY.get(spec["Type"])):
+            return str(self.resolve(given))
         name = f"{re.sub('[0-9A-F]{8}$', '', logical_id)[:48]}-{self.suffix}"
         return name.lower() if spec["Type"] == "AWS::S3::Bucket" else name
 

@@ -45,6 +45,15 @@ class Digest:
     has_incident: bool = False  # whose mails tell of churn
 
     @property
+    def listed(self) -> list[MachineRecord]:
+        every = (*self.spared, *self.alternating, *self.found_at_install, *self.heads_up, *self.silent)
+        return list({record.key: record for record in every}.values())
+
+    def needing_a_person(self, policy: Policy, now: datetime) -> list[MachineRecord]:
+        left_alone = (*self.spared, *self.alternating, *self.found_at_install)
+        return [*self.silent, *(record for record in left_alone if not is_on_purpose(record, policy, now))]
+
+    @property
     def topics(self) -> frozenset[str]:
         topics = {f"churn {churn.pool}" for churn in self.churns if not self.has_incident}
         if self.blackouts:
@@ -52,6 +61,10 @@ class Digest:
         if self.breaker:
             topics.add(f"breaker {self.breaker.trip}")
         return frozenset(topics)
+
+
+def is_on_purpose(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+    return bool(spare_reasons(record, policy, now) & {SpareReason.HELD, SpareReason.SET_ASIDE})
 
 
 def review(

@@ -1,7 +1,7 @@
 """Dollars. Every figure is an estimate, and a price that is not known is never zero."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs import list_prices
@@ -24,6 +24,9 @@ class Rate:
     usd_per_hour: float | None
     basis: str = ""
 
+    def usd_for(self, time: timedelta) -> float | None:
+        return None if self.usd_per_hour is None else self.usd_per_hour * (time / _HOUR)
+
 
 @dataclass(frozen=True, slots=True)
 class Bill:
@@ -34,6 +37,16 @@ class Bill:
     idle_usd_so_far: float = 0
     bases: frozenset[str] = frozenset()
     unpriced: tuple[str, ...] = ()  # an instance type for each machine that is left out
+    is_partial: bool = False  # failures that have ended could not be read, and are left out
+
+    def at_the_rate_of(self, other: "Bill") -> "Bill":
+        return replace(
+            self,
+            usd_per_hour=other.usd_per_hour,
+            idle_usd_per_hour=other.idle_usd_per_hour,
+            bases=self.bases | other.bases,
+            unpriced=self.unpriced or other.unpriced,
+        )
 
 
 def quote_key(identity: Identity) -> str:
@@ -78,12 +91,12 @@ class PriceBook:
                 continue
             bases.add(rate.basis)
             per_hour[identity.reserved] += rate.usd_per_hour
-            so_far[identity.reserved] += rate.usd_per_hour * (failed_for / _HOUR)
+            so_far[identity.reserved] += rate.usd_for(failed_for) or 0
         return Bill(per_hour[False], so_far[False], per_hour[True], so_far[True], frozenset(bases), tuple(unpriced))
 
     def bill_for(self, records: Iterable[MachineRecord], now: datetime) -> Bill:
         """For the failed ones among `records`. A stopped instance bills no compute."""
-        return self.bill((r.identity, r.failed_for(now)) for r in records if r.fault and not r.stopped)
+        return self.bill((r.identity, r.failed_in_all(now)) for r in records if r.fault and not r.stopped)
 
 
 def stale_quotes(

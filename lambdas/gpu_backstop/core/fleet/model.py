@@ -106,6 +106,7 @@ class Node:
     cordoned: bool = False
     taints: tuple[str, ...] = ()  # their keys
     deleting: bool = False
+    deleting_since: datetime | None = None
     slices: Slices = Slices.NOT_ASKED  # asked only if it `has_no_capacity`
     flaws: tuple[str, ...] = ()  # what was odd about the object
     legible: bool = True  # False: only its name and ids could be read
@@ -290,6 +291,10 @@ class Machine:
     @property
     def state(self) -> InstanceState | None:
         return self.instance.state if self.instance else None
+
+    @property
+    def deleting_since(self) -> datetime | None:
+        return (self.claim.deleting_since if self.claim else None) or (self.node.deleting_since if self.node else None)
 
     @property
     def has_ended(self) -> bool:

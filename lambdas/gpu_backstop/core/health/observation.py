@@ -62,6 +62,7 @@ def observe(
         zone_tainted=machine.zone_tainted,
         zone_shifted=known.zone_shifted if machine.zone_shifted is None else machine.zone_shifted,
         lifecycle_state=_lifecycle_state(machine, known),
+        deleted_at=(machine.deleting_since or known.deleted_at) if clocks else None,
         signs=known.signs,
     )
     exists = machine.node is not None or identity.instance_id is not None  # a stopped instance may be started again

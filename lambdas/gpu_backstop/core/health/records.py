@@ -70,6 +70,8 @@ class MachineRecord:
     zone_tainted: bool = False
     zone_shifted: bool = False
     lifecycle_state: str = ""  # if its Auto Scaling group has set it aside
+    deleted_at: datetime | None = None  # when its NodeClaim or Node was asked to go
+    incident: str | None = None  # that its failure belongs to
     signs: SignsOfLife | None = None  # read by the round and by `status`, and never stored
 
     @property
@@ -94,6 +96,14 @@ class MachineRecord:
 
     def failed_for(self, now: datetime) -> timedelta:
         return self.clock.elapsed(now) if self.clock else timedelta()
+
+    @property
+    def overall_clock(self) -> Clock | None:
+        """Ledgers of format 1 may lack `any_finding`."""
+        return self.any_finding or min(self.clocks.values(), key=lambda clock: clock.first_failed, default=None)
+
+    def failed_in_all(self, now: datetime) -> timedelta:
+        return self.overall_clock.elapsed(now) if self.overall_clock else timedelta()
 
     @property
     def has_never_worked(self) -> bool:

@@ -14,7 +14,17 @@ from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Removal
-from gpu_backstop.core.wording import cost_lines, count, dollars, estimate, hourly, join_first, nodes, unpriced_lines
+from gpu_backstop.core.wording import (
+    cost_lines,
+    count,
+    dollars,
+    estimate,
+    hourly,
+    join_first,
+    left_out,
+    nodes,
+    stood_idle,
+)
 
 
 def closing_mail(context: MailContext, report: Report) -> Mail:
@@ -58,7 +68,7 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
                 *section("DONE", _fates(context, incident, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),
                 *section("IMPACT", [*_pools(context, incident), *unread]),
-                *section("COST", _wasted(context, incident, stopped)),
+                *section("COST", _wasted(context, report, stopped)),
                 *section("STILL", cost_lines(bill)),
             ],
             context.list_with_fates("STILL FAILED", failed),
@@ -107,17 +117,10 @@ def _pools(context: MailContext, incident: Incident) -> list[str]:
     return lines
 
 
-def _wasted(context: MailContext, incident: Incident, stopped: list[Removal]) -> list[str]:
-    bill = context.prices.bill((r.identity, r.ended - r.failed_since) for r in stopped if r.ended)
-    lines = []
-    if bill.usd_per_hour:
-        lines.append(
-            f"{dollars(bill.usd_so_far)} was billed while failed{_since(context, incident, stopped)} {estimate(bill)}."
-        )
-    if bill.idle_usd_per_hour:
-        idle = dollars(bill.idle_usd_so_far)
-        lines.append(f"{idle} of reserved capacity stood idle {estimate(bill)}. The reservation goes on billing.")
-    return [*lines, *unpriced_lines(bill)]
+def _wasted(context: MailContext, report: Report, stopped: list[Removal]) -> list[str]:
+    bill, since = report.bill, _since(context, report.plan.incident, stopped)
+    lines = [f"{dollars(bill.usd_so_far)} was billed while failed{since} {estimate(bill)}."] if bill.usd_so_far else []
+    return [*lines, *([stood_idle(bill)] if bill.idle_usd_so_far else ()), *left_out(bill)]
 
 
 def _since(context: MailContext, incident: Incident, stopped: list[Removal]) -> str:

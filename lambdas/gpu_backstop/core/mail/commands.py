@@ -21,10 +21,10 @@ def titled(title: str, command: str | None) -> list[str]:
     return [f"{title}:", f"  {command}"] if command else []
 
 
-def pause(site: Site, now: datetime) -> list[str]:
+def pause(site: Site, now: datetime, title: str = "Pause the backstop") -> list[str]:
     until = write_time(now + PAUSE_FOR)
     command = _aws(site, "dynamodb", "put-item", "--table-name", site.table, "--item", _control("pause", until=until))
-    return titled(f"Pause the backstop for 2 h, until {format_time(now + PAUSE_FOR, now)}", command)
+    return titled(f"{title} for 2 h, until {format_time(now + PAUSE_FOR, now)}", command)
 
 
 def resume(site: Site) -> list[str]:

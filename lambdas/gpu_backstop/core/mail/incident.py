@@ -13,7 +13,7 @@ from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import MOST_POOLS
 from gpu_backstop.core.mail.report import Report, reference
-from gpu_backstop.core.mail.waits import DELAYS, NOT_YET_REMOVING, STUCK, STUCK_FOR_A_WHILE
+from gpu_backstop.core.mail.waits import DELAYS, REMOVING, STUCK, STUCK_FOR_A_WHILE
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
@@ -57,6 +57,10 @@ class _RoundMail:
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
         self.churning = [pool for pool in report.pools if pools.needs_action(pool)]
         self.next_round = context.state.incident.next_round_at(self.policy, self.now)
+        # A pause says that a person knows. One whose end cannot be read may be a slip, so it acknowledges nothing.
+        self.paused_until = context.pause.until if context.pause else None
+        self.is_acknowledged = self.paused_until is not None and self.paused_until > self.next_round
+        self.pause_runs_out = self.paused_until is not None and not self.is_acknowledged
 
     def as_told(self, wait: Wait) -> Wait:
         """Throttling is usual at the start of a storm, and passes. A round later it needs a person."""
@@ -66,7 +70,7 @@ class _RoundMail:
     def write(self) -> Mail:
         context = self.context
         bill = context.prices.bill_for(self.failed, self.now)
-        action_needed = bool(
+        action_needed = not self.is_acknowledged and bool(
             self.stuck
             or self.would_act
             or self.tripped
@@ -93,7 +97,7 @@ class _RoundMail:
                     *section("IMPACT", self.impact()),
                     *section("SIGNS", self.signs_of_life()),
                     *section("CLUE", self.clues()),
-                    *section("COST", cost_lines(bill)),
+                    *section("COST", cost_lines(self.report.bill.at_the_rate_of(bill))),
                 ],
                 list_nodes(self.failed, self.now, lambda _: ()),
                 context.list_with_fates("ALSO FAILED", (r for r in context.failed() if r.key not in listed)),
@@ -112,24 +116,35 @@ class _RoundMail:
 
     def verdict(self) -> str:
         if self.stuck:
-            return STUCK[self.stuck[0]][0]
+            is_ending = self.stuck[0] is BlockedBy.PAUSED and self.pause_runs_out
+            return "pause ending" if is_ending else STUCK[self.stuck[0]][0]
         if self.would_act:
             only_reboots = all(step.action is RemovalAction.REBOOT for _, step in self.would_act)
-            return f"dry run, would {'reboot' if only_reboots else 'remove'}"
+            some = "" if len(self.would_act) == len(self.failed) else f" {len(self.would_act):,}"
+            return f"dry run, would {'reboot' if only_reboots else 'remove'}{some}"
         if self.tripped:
             return "breaker tripped"
         if self.context.snapshot.ec2_error:
             return "EC2 unreadable"
         if self.in_blackout:
-            return "blackout, removing" if self.acted else "blackout"
+            return f"blackout, {self.doing()}" if self.acted else "blackout"
         if self.churning:
             return "pool capped" if all(pool.churn.is_capped for pool in self.churning) else "relaunch loop"
-        actions = {step.action for _, step in self.acted}
-        if actions == {RemovalAction.TERMINATE}:
-            return "terminated"
-        if actions - {RemovalAction.REBOOT} or self.waiting.keys() - {BlockedBy.CHANGED, *NOT_YET_REMOVING}:
-            return "removing"
-        return "rebooting" if actions or BlockedBy.REBOOTING in self.waiting else "watching"
+        return self.doing()
+
+    def doing(self) -> str:
+        """With a count, unless it is done to every failed node."""
+        rebooted = sum(step.action is RemovalAction.REBOOT for _, step in self.acted)
+        removed = len(self.acted) - rebooted + sum(wait.reason in REMOVING for wait in self.waits.values())
+        terminated = sum(step.action is RemovalAction.TERMINATE for _, step in self.acted)
+        rebooted += len(self.waiting.get(BlockedBy.REBOOTING, ()))
+        if removed:
+            verb, number = "terminated" if terminated == removed else "removing", removed
+        elif rebooted:
+            verb, number = "rebooting", rebooted
+        else:
+            return "removal follows" if self.waiting.keys() & DELAYS.keys() else "watching"
+        return verb if number == len(self.failed) else f"{verb} {number:,}"
 
     def stories(self) -> Iterator[list[str]]:
         snapshot = self.context.snapshot
@@ -173,8 +188,8 @@ class _RoundMail:
         return lines
 
     def obstacles(self) -> list[str]:
-        lines = [self.context.describe_breaker()] if self.tripped else []
-        lines += [self.context.describe_pause()] if BlockedBy.PAUSED in self.waiting else []
+        lines = [self.context.describe_breaker(), *self.context.breaker.describe_counted()] if self.tripped else []
+        lines += [self.context.describe_pause()] if self.context.pause or BlockedBy.PAUSED in self.waiting else []
         for_a_while = (record for reason in STUCK_FOR_A_WHILE for record in self.waiting.get(reason, ()))
         lines += self.with_fates(for_a_while, lambda record: STUCK[self.waits[record.key].reason][1])
         for reason in (reason for reason in self.stuck if reason not in STUCK_FOR_A_WHILE):
@@ -216,11 +231,15 @@ class _RoundMail:
         return _cut(lines) + ([f"Could not be read: {', '.join(unread)}."] if unread else [])
 
     def requests(self) -> list[str]:
-        stuck = dict.fromkeys(self.stuck)
+        if self.is_acknowledged:
+            next_mail = self.context.at(self.context.state.incident.quiet_until or self.next_round)
+            return [f"Nothing now: the pause shows that you know. The nodes bill meanwhile. Next mail at {next_mail}."]
+        stuck = dict.fromkeys(one for one in self.stuck if not (one is BlockedBy.PAUSED and self.pause_runs_out))
         stuck |= {BlockedBy.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
         stuck |= {BlockedBy.EC2_UNREADABLE: None} if self.context.snapshot.ec2_error else {}
         at = self.context.at(self.next_round)
         requests = [STUCK[reason][2].format(cluster=self.policy.cluster) for reason in stuck]
+        requests += self.after_the_pause()
         requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
         if self.in_blackout:
             may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, self.failed))
@@ -241,6 +260,12 @@ class _RoundMail:
         if last_resort == self.next_round and not has_more_to_come:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
+
+    def after_the_pause(self) -> list[str]:
+        if not (self.pause_runs_out and (paused := self.waiting.get(BlockedBy.PAUSED))):
+            return []
+        fates = self.with_fates(paused, lambda _: "its pause ends before the next mail")
+        return [*fates, f"To keep {them(len(paused))}, extend the pause (below)."]
 
     def impact(self) -> list[str]:
         snapshot = self.context.snapshot
@@ -274,6 +299,7 @@ class _RoundMail:
         return [
             *(commands.reset_breaker(site, trip) if self.tripped and trip else ()),
             *(commands.unprotect(site, protected[0].identity) if protected else ()),
+            *(commands.pause(site, self.now, "Extend the pause") if self.pause_runs_out else ()),
             *(commands.resume(site) if self.context.pause else commands.pause(site, self.now)),
             *(commands.hold(site, to_hold.identity, self.now) if to_hold else ()),
             *(commands.receipts(site) if any(summary.receipt for summary in summaries) else ()),

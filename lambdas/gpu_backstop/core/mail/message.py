@@ -41,8 +41,12 @@ def compose(
     body = "\n\n".join(filter(None, texts))
     if len(encoded := body.encode()) > MAX_BODY_BYTES:
         body = encoded[:MAX_BODY_BYTES].decode(errors="ignore").rpartition("\n")[0] + "\n(cut here: too long)"
-    headline = _one_line(f"[{_clip(site.cluster, _MAX_CLUSTER)}] {subject}").encode("ascii", "replace").decode()
-    return Mail(kind, _clip(headline, MAX_SUBJECT), f"{body}\n\n{footer}. Times are UTC.\n", action_needed)
+    return Mail(kind, subject_line(site.cluster, subject), f"{body}\n\n{footer}. Times are UTC.\n", action_needed)
+
+
+def subject_line(cluster: str, subject: str) -> str:
+    line = _one_line(f"[{_clip(cluster, _MAX_CLUSTER)}] {subject}").encode("ascii", "replace").decode()
+    return _clip(line, MAX_SUBJECT)
 
 
 def section(label: str, lines: Iterable[str]) -> list[str]:

@@ -15,27 +15,15 @@ from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import describe_pool, pool_commands, requests
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.pools.capping import PoolReport
-from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.wording import cost_lines, hourly, nodes
 
-_ON_PURPOSE = {SpareReason.HELD, SpareReason.SET_ASIDE}
-
 
 def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport] = ()) -> Mail:
     site, policy, now = context.site, context.policy, context.now
-    listed = {
-        record.key: record
-        for record in (*digest.spared, *digest.alternating, *digest.found_at_install, *digest.heads_up, *digest.silent)
-    }
     doomed = [
         record for record in context.failed() if context.forecasts.get(record.key) not in (None, Wait(BlockedBy.NOTIFY))
-    ]
-    unheld = [
-        r
-        for r in (*digest.spared, *digest.alternating, *digest.found_at_install)
-        if not spare_reasons(r, policy, now) & _ON_PURPOSE
     ]
     trip = digest.breaker.trip if digest.breaker else None
     may_pause = digest.silent or (doomed and not context.pause)
@@ -45,7 +33,7 @@ def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport
         site,
         headlines[0] + (f" (+{len(headlines) - 1} more)" if len(headlines) > 1 else ""),
         [
-            [context.describe_breaker(), "Nothing that it guards is started until you reset it."] if trip else [],
+            _breaker(context) if trip else [],
             _blackout(context, digest),
             *([*describe_pool(context, pool), *requests(pool), *pool_commands(context, pool)] for pool in pools),
             context.list_with_fates(
@@ -55,7 +43,7 @@ def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport
             _spared(context, digest),
             _alternating(context, digest),
             context.list_with_fates("Heads-up: these are failed, and not yet overdue.", digest.heads_up),
-            section("COST", cost_lines(context.prices.bill_for(listed.values(), now))),
+            section("COST", cost_lines(context.prices.bill_for(digest.listed, now))),
             context.out_of_scope(),
             [context.describe_pause()] if context.pause else [],
             [
@@ -64,7 +52,7 @@ def notice_mail(context: MailContext, digest: Digest, pools: Sequence[PoolReport
                 *(commands.hold(site, doomed[0].identity, now) if doomed else ()),
             ],
         ],
-        action_needed=bool(trip or digest.blackouts or digest.silent or digest.churns or unheld),
+        action_needed=bool(trip or digest.blackouts or digest.churns or digest.needing_a_person(policy, now)),
         ref="notice",
     )
 
@@ -93,6 +81,17 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
         yield f"{which(digest.alternating)} failed in one way after another{rate(digest.alternating)}"
     if digest.heads_up:
         yield f"Heads-up: {which(digest.heads_up)} failed{rate(digest.heads_up)}"
+
+
+def _breaker(context: MailContext) -> list[str]:
+    counted = context.breaker.describe_counted()
+    stopped = (r for r in context.failed() if context.forecasts.get(r.key) == Wait(BlockedBy.BREAKER))
+    return [
+        context.describe_breaker(),
+        *counted,
+        "Nothing that it guards is started until you reset it.",
+        *context.list_with_fates("", stopped),
+    ]
 
 
 def _blackout(context: MailContext, digest: Digest) -> list[str]:

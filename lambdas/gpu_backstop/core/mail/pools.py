@@ -12,7 +12,7 @@ from gpu_backstop.core.pools.caps import Cap, CapState
 from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.pools.history import including
 from gpu_backstop.core.times import format_time
-from gpu_backstop.core.wording import count, dollars, estimate, join_first, unpriced_lines
+from gpu_backstop.core.wording import count, dollars, estimate, join_first, left_out
 
 MOST_POOLS = 5
 _HOURS_A_DAY = timedelta(days=1) / timedelta(hours=1)
@@ -67,7 +67,7 @@ def describe_loop(churn: Churn, prices: PriceBook, now: datetime) -> list[str]:
             lines.append(f"They have billed {spent}; uncapped, such a loop bills {billed} a day {basis}.")
         if bill.idle_usd_per_hour:
             lines.append(f"They have kept {wasted} of reserved capacity idle; uncapped, {idle} a day {basis}.")
-    return [*lines, *unpriced_lines(bill)]
+    return [*lines, *left_out(bill)]
 
 
 def describe_cap(cap: Cap, now: datetime) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import islice
 
+from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.fleet.model import RepairEvents
 from gpu_backstop.core.fleet.pools import Pool
 from gpu_backstop.core.health.snapshot import Snapshot
@@ -23,6 +24,7 @@ class Report:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # one for each node that was due
     events: RepairEvents = field(default_factory=RepairEvents)
     pools: Sequence[PoolReport] = ()
+    bill: Bill = field(default_factory=Bill)  # of the whole incident
     freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
     waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
     stopped_pools: Mapping[str, Pool | None] = field(default_factory=dict)  # likewise: churned, and may not launch

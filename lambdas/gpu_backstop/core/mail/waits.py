@@ -11,7 +11,7 @@ DELAYS = {
     BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
 }
 STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
-NOT_YET_REMOVING = (BlockedBy.UNWARNED, BlockedBy.REBOOTING)
+REMOVING = (BlockedBy.UNDER_WAY, BlockedBy.DRAINING, BlockedBy.QUEUED)
 # Each wait that needs a person: its words in the subject, what happened, and what to do.
 STUCK = {
     BlockedBy.PROTECTED: (

@@ -1,11 +1,11 @@
 """Mails about the backstop itself: it cannot see, it can again, or a check of its rights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
-from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.ledger_state import BLIND_FOR, RECONNECT_GRACE, LedgerState
@@ -20,6 +20,8 @@ from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import cost_lines
 
+# A plain deploy compares templates, and would find nothing to do.
+RESTORE = "Undo changes to the stack with `npx cdk deploy --revert-drift`."
 # Each cause: its words in a subject, and its fix.
 _CAUSES = {
     ReadFailureCause.FORBIDDEN: ("RBAC missing", "Apply the backstop's RBAC manifest again."),
@@ -109,11 +111,10 @@ def blind_round_mail(
     policy: Policy,
     incident: Incident,
     failure: ReadFailure,
-    last_known: Iterable[MachineRecord],
-    prices: PriceBook,
+    failed: Sequence[MachineRecord],
+    bill: Bill,
     now: datetime,
 ) -> Mail:
-    failed = prices.dearest_first(last_known)
     next_round = format_time(incident.next_round_at(policy, now), now)
     return compose(
         MailKind.INCIDENT,
@@ -124,7 +125,7 @@ def blind_round_mail(
             _when_sight_returns(policy),
             [
                 *_cause_and_fix(failure, f"Next mail at {next_round}."),
-                *section("COST", cost_lines(prices.bill_for(failed, now))),
+                *section("COST", cost_lines(bill)),
             ],
             ["FAILED WHEN LAST SEEN", *list_nodes(failed, now, lambda _: ())] if failed else [],
             [*_commands(site, failure.cause), *_pause(site, policy, now)],
@@ -135,9 +136,7 @@ def blind_round_mail(
 
 
 def self_check_mail(site: Site, checks: Sequence[Check]) -> Mail:
-    lead = [
-        "The backstop's daily check of its own rights failed. In an incident it might not remove nodes, or reach you."
-    ]
+    lead = ["The backstop's daily check of itself failed. It might not see a failed node, remove it, or reach you."]
     subject = "The backstop's self-check failed: action needed"
     return compose(MailKind.WATCHDOG, site, subject, [lead, *_results(site, checks)], action_needed=True)
 

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 
 from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import BreakerPolicy, Finding, Policy
 from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import parse_time, write_time
+from gpu_backstop.core.wording import grouped, join_first
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,8 @@ class Reset:
 class CountedAction:
     what: Purpose
     at: datetime
+    node: str = ""
+    fault: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +62,13 @@ class Breaker:
 
     def counted(self, policy: BreakerPolicy, now: datetime) -> dict[str, CountedAction]:
         return {key: action for key, action in self.actions.items() if now - action.at < policy.window}
+
+    def describe_counted(self) -> list[str]:
+        by_fault = grouped(self.actions.items(), lambda pair: pair[1].fault or "fault not recorded")
+        return [
+            f"It counted {join_first([action.node or key for key, action in of], _MOST_NAMED)} ({fault})."
+            for fault, of in islice(by_fault.items(), _MOST_NAMED)
+        ]
 
     def has_admitted(self, key: str, what: Purpose, policy: BreakerPolicy, now: datetime) -> bool:
         action = self.actions.get(key)

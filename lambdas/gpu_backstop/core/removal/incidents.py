@@ -51,6 +51,7 @@ class Incident:
     only_for_pools: bool = False
     overdue_at: datetime | None = None  # when that will be
     resumed_at: datetime | None = None  # when it last was
+    failed_since: datetime | None = None  # when the earliest of its failures began
 
     @property
     def id(self) -> str | None:

@@ -142,8 +142,10 @@ class Plan:
         rules = {name for name, has_one in self._has_overdue_nodes_to_remove.items() if has_one}
         only_for_pools = self.kept_open and not self.has_work
         deadlines = (overdue_at(record, self.policy, self.at) for record in self.records.values() if only_for_pools)
+        began = (record.overall_clock.first_failed for record in self.due if record.overall_clock)
         return replace(
             incident,
+            failed_since=min(filter(None, (incident.failed_since, *began)), default=None),
             only_for_pools=only_for_pools,
             overdue_at=min(filter(None, deadlines), default=None),
             rules=tuple(sorted(rules | (self._earlier_rules if incident.mails else set()))),

@@ -4,24 +4,16 @@ The round function sees the mark in the alarm's reason and never claims the inci
 """
 
 import json
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, Literal, TypeVar
-from uuid import uuid4
+from typing import Any
 
-from gpu_backstop.core.durations import write_duration
-from gpu_backstop.resource_names import FIRE_DRILL_REASON
+from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.round.selfcheck import TERMINATE_CHECK
 from gpu_backstop_cli.checks import Grade, Result, aws_command
-from gpu_backstop_cli.connect.deployment import Deployment
+from gpu_backstop_cli.fire_drill.trial import Trial
 
-_POLL_SECONDS = 2
 _RECENT_EXECUTIONS = 20
-_Value = TypeVar("_Value")
-_AlarmState = Literal["OK", "ALARM", "INSUFFICIENT_DATA"]
 _ALARM, _RULE, _ROUND, _TOPIC = "Alarm", "Rule and state machine", "Round function", "Topic"
 
 
@@ -31,45 +23,23 @@ class Outcome:
     results: Sequence[Result]
 
 
-class FireDrill:
-    def __init__(self, deployment: Deployment, patience: timedelta) -> None:
-        self._resources, self._region = deployment.resources, deployment.backstop.site.region
-        self._cloudwatch, self._states = deployment.aws.client("cloudwatch"), deployment.aws.client("stepfunctions")
-        self._patience = patience
-        self._deadline = time.time() + patience.total_seconds()
-        self._reason = f"{FIRE_DRILL_REASON} {uuid4().hex}"
+class IncidentPath:
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._resources, self._region = trial, trial.resources, trial.site.region
+        self._states = trial.aws.client("stepfunctions")
 
     def run(self) -> Outcome:
         name = self._resources.alarm
-        if (alarm := self._alarm()) is None:
-            return Outcome(None, [Result(_ALARM, Grade.FAIL, f"{name} does not exist.", ["Deploy the stack again."])])
+        if (alarm := self._trial.alarm(name)) is None:
+            return Outcome(None, [Result(_ALARM, Grade.FAIL, f"{name} does not exist.", [RESTORE])])
         fired = Result(_ALARM, Grade.PASS, f"{name} was set to ALARM, and put back.")
         seen = set(self._recent_executions())
-        with self._alarm_raised(alarm["StateValue"]):
-            execution = self._poll(lambda: self._our_execution(seen))
+        with self._trial.alarm_raised(name, alarm["StateValue"]):
+            execution = self._trial.poll(lambda: self._our_execution(seen))
         if execution is None:
             return Outcome(None, [fired, self._never_started()])
         started = Result(_RULE, Grade.PASS, "The alarm's event started an execution.")
         return Outcome(execution, [fired, started, *self._follow(execution)])
-
-    def _alarm(self) -> Mapping[str, Any] | None:
-        return next(iter(self._cloudwatch.describe_alarms(AlarmNames=[self._resources.alarm])["MetricAlarms"]), None)
-
-    def _set_alarm(self, state: _AlarmState, reason: str) -> None:
-        self._cloudwatch.set_alarm_state(AlarmName=self._resources.alarm, StateValue=state, StateReason=reason)
-
-    @contextmanager
-    def _alarm_raised(self, before: _AlarmState) -> Iterator[None]:
-        """An alarm sends its event only on a change, so one that is in ALARM is lowered first."""
-        try:
-            if before == "ALARM":
-                self._set_alarm("OK", self._reason)
-            self._set_alarm("ALARM", self._reason)
-            yield
-        finally:
-            # If CloudWatch has evaluated it meanwhile, its verdict stands.
-            if (alarm := self._alarm()) and alarm.get("StateReason") == self._reason:
-                self._set_alarm(before, "Put back after a test.")
 
     def _recent_executions(self) -> list[str]:
         machine = self._resources.state_machine_arn
@@ -79,7 +49,7 @@ class FireDrill:
     def _our_execution(self, seen: set[str]) -> str | None:
         for execution in set(self._recent_executions()) - seen:
             described = self._describe(execution)
-            if self._reason in described.get("input", ""):
+            if self._trial.reason in described.get("input", ""):
                 return execution
             if described:
                 seen.add(execution)
@@ -97,7 +67,7 @@ class FireDrill:
             described = self._describe(execution)
             return None if described.get("status", "RUNNING") == "RUNNING" else described
 
-        ended = self._poll(once_ended) or {}
+        ended = self._trial.poll(once_ended) or {}
         test = json.loads(ended.get("output") or "{}").get("test")
         if test is None:
             return self._broken_hop(execution, ended.get("status"))
@@ -113,15 +83,17 @@ class FireDrill:
         return [Result(_ROUND, Grade.PASS, "It ran."), Result(_TOPIC, Grade.PASS, "SNS accepted the mail."), *checks]
 
     def _never_started(self) -> Result:
-        target = ("--target-arn", self._resources.state_machine_arn)
+        target = ("--target-arn", self._resources.state_machine_arn, "--query", "RuleNames[0]", "--output", "text")
+        find = aws_command(self._region, "events", "list-rule-names-by-target", *target)
         return Result(
             _RULE,
             Grade.FAIL,
-            f"No execution started within {write_duration(self._patience)}. The rule is disabled or gone, or it may "
+            f"No execution started within {self._trial.patience}. The rule is disabled or gone, or it may "
             "not start the state machine, in which case the event is in the stack's dead-letter queue.",
             [
-                "Find the rule, and enable it or deploy again:",
-                aws_command(self._region, "events", "list-rule-names-by-target", *target),
+                "Enable the rule:",
+                f'{aws_command(self._region, "events", "enable-rule")} --name "$({find})"',
+                f"If that does not help: {RESTORE}",
             ],
         )
 
@@ -137,12 +109,7 @@ class FireDrill:
         elif status:
             problem = f"The execution ended as {status}, without the test's results."
         else:
-            problem = f"No answer within {write_duration(self._patience)}."
+            problem = f"No answer within {self._trial.patience}."
         history = aws_command(self._region, "stepfunctions", "get-execution-history", "--execution-arn", execution)
         broken = Result(_TOPIC if ran else _ROUND, Grade.FAIL, problem, ["See what happened:", history])
         return [Result(_ROUND, Grade.PASS, "It ran."), broken] if ran else [broken]
-
-    def _poll(self, ask: Callable[[], _Value | None]) -> _Value | None:
-        while (answer := ask()) is None and time.time() < self._deadline:
-            time.sleep(_POLL_SECONDS)
-        return answer

@@ -1,0 +1,76 @@
+"""One failure of one machine. Once it has ended, this is its stored record."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from gpu_backstop.core.costs.pricing import Bill
+from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.times import write_time
+
+KEPT_FOR = timedelta(days=397)  # the longest that 13 months can be
+
+
+class Ending(StrEnum):
+    RECOVERED = "recovered"
+    REPAIRED = "repaired"  # Karpenter took it away
+    REBOOTED = "rebooted"  # it recovered after our reboot
+    REMOVED = "removed"  # by us
+    GONE = "gone"  # stopped or terminated by someone else
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something that the backstop did about it."""
+
+    at: datetime
+    action: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    machine: str
+    node: str
+    pool: str
+    instance_type: str
+    finding: Finding
+    began: datetime
+    until: datetime
+    failed_for: timedelta  # less than the span if it was well in between
+    outcome: Ending | None  # None while it goes on
+    usd: float | None  # None if it has no price
+    basis: str
+    reserved: bool = False
+    incident: str | None = None
+    receipt: str | None = None
+    evidence: str = ""
+    never_worked: bool = False
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def id(self) -> str:
+        """The same whoever records it, and however often. Ids sort by time."""
+        return f"{write_time(self.began)} {self.machine}"
+
+    def within(self, since: datetime, until: datetime) -> "Failure | None":
+        """The share of it that falls in a period, so that the reports of two months add up to that of both."""
+        if since <= self.began and self.until <= until and self.began < until:
+            return self
+        overlap = min(self.until, until) - max(self.began, since)
+        if overlap <= timedelta():
+            return None
+        share = overlap / (self.until - self.began)
+        return replace(self, failed_for=self.failed_for * share, usd=self.usd and self.usd * share)
+
+
+def bill_of(failures: Iterable[Failure]) -> Bill:
+    """What they have cost. It has no hourly rate."""
+    usd, bases, unpriced = {False: 0.0, True: 0.0}, set(), []
+    for failure in failures:
+        if failure.usd is None:
+            unpriced.append(failure.instance_type or "unknown type")
+        else:
+            usd[failure.reserved] += failure.usd
+            bases.add(failure.basis)
+    return Bill(usd_so_far=usd[False], idle_usd_so_far=usd[True], bases=frozenset(bases), unpriced=tuple(unpriced))

@@ -1,0 +1,146 @@
+"""Where a failure begins and ends in a machine's records, and how it ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.failures.failure import Ending, Failure, Step
+from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.health.clocks import Clock, ScanTimes
+from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.removal.eligibility import is_removable
+from gpu_backstop.core.removal.progress import Notified, Reboot, ReceiptSummary, Removal
+from gpu_backstop.core.removal.steps import RemovalAction
+
+
+def with_incident(
+    record: MachineRecord, before: MachineRecord | None, incident: str | None, policy: Policy, times: ScanTimes
+) -> MachineRecord:
+    """A failure belongs to the latest incident during which its node was removable."""
+    earlier = before.incident if before and _goes_on(before, record, times) else None
+    latest = incident if incident and is_removable(record, policy, times.now) else earlier
+    return record if latest == record.incident else replace(record, incident=latest)
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """Turns records into failures, given the prices and what the backstop has done to each machine."""
+
+    prices: PriceBook
+    incident: str | None
+    removals: Mapping[str, Removal]
+    reboots: Mapping[str, Reboot]
+    notified: Mapping[str, Notified]
+
+    def going_on(self, record: MachineRecord, now: datetime) -> Failure | None:
+        """A node that is well again, and has not been so for `recovery` yet, is still in its failure."""
+        if not (clock := _billed_clock(record)):
+            return None
+        until = now if clock.failing else clock.since
+        return None if self._is_only_a_boot(record, until) else self._failure(record, clock, until, now)
+
+    def ended(
+        self, before: MachineRecord, after: MachineRecord | None, machine: Machine | None, times: ScanTimes
+    ) -> Failure | None:
+        """The failure that `before` showed, if this scan is the first to find it over."""
+        if not (clock := _billed_clock(before)) or (after and _goes_on(before, after, times)):
+            return None
+        is_gone = machine is None or not machine.may_be_running or not (machine.node or machine.instance)
+        removal = self._removal(before.key, clock)
+        stopped = (machine.instance.stopped if machine and machine.instance else None) or (removal and removal.ended)
+        until = clock.since
+        if clock.failing:
+            until = max(until, min(stopped, times.now) if is_gone and stopped else times.previous)
+        if self._is_only_a_boot(before, until) and not (is_gone and clock.failing):
+            return None
+        failure = self._failure(before, clock, until, times.previous)
+        if is_gone and removal and removal.rung is not RemovalAction.CORDON:
+            return replace(failure, outcome=Ending.REMOVED)
+        if is_gone and clock.failing:
+            return replace(failure, outcome=Ending.REPAIRED if _was_repaired(before, machine, failure) else Ending.GONE)
+        was_rebooted = any(step.action == RemovalAction.REBOOT for step in failure.steps)
+        return replace(failure, outcome=Ending.REBOOTED if was_rebooted else Ending.RECOVERED)
+
+    def of_removal(self, removal: Removal, ended: datetime) -> Failure:
+        """For an instance whose end no probe recorded: the probe was dead, or of a release that kept no account."""
+        span, finding = (removal.failed_since, ended), removal.finding or Finding.DOWN
+        return replace(
+            self._priced(removal.identity, finding, *span, ended - removal.failed_since),
+            outcome=Ending.GONE if removal.rung is RemovalAction.CORDON else Ending.REMOVED,
+            incident=removal.incident,
+            receipt=removal.traces.receipt,
+            steps=_steps(removal),
+        )
+
+    def _failure(self, record: MachineRecord, clock: Clock, until: datetime, seen: datetime) -> Failure:
+        began = clock.first_failed
+        finding = max(record.clocks, key=lambda finding: record.clocks[finding].elapsed(until))
+        removal, reboot = self._removal(record.key, clock), self.reboots.get(record.key)
+        reboot = reboot if reboot and reboot.done and reboot.at >= began else None
+        notified = self.notified.get(record.key)
+        summaries: list[ReceiptSummary] = [removal.traces] if removal else []
+        summaries += [one.summary for one in (reboot, notified) if one and one.at >= began]
+        is_in_incident = self.incident and is_removable(record, self.prices.policy, seen)
+        return replace(
+            self._priced(record.identity, finding, began, until, clock.elapsed(until)),
+            incident=self.incident if is_in_incident else record.incident or (removal.incident if removal else None),
+            receipt=next((summary.receipt for summary in summaries if summary.receipt), None),
+            evidence=record.fault.evidence if record.fault and record.finding is finding else "",
+            never_worked=record.has_never_worked,
+            steps=(*([Step(reboot.at, RemovalAction.REBOOT)] if reboot else ()), *(_steps(removal) if removal else ())),
+        )
+
+    def _priced(
+        self, identity: Identity, finding: Finding, began: datetime, until: datetime, failed_for: timedelta
+    ) -> Failure:
+        rate = self.prices.rate(identity)
+        return Failure(
+            machine=identity.key,
+            node=identity.name,
+            pool=identity.pool,
+            instance_type=identity.instance_type,
+            finding=finding,
+            began=began,
+            until=until,
+            failed_for=failed_for,
+            outcome=None,
+            usd=rate.usd_for(failed_for),
+            basis=rate.basis,
+            reserved=identity.reserved,
+        )
+
+    def _removal(self, key: str, clock: Clock) -> Removal | None:
+        removal = self.removals.get(key)
+        return removal if removal and removal.at >= clock.first_failed else None
+
+    def _is_only_a_boot(self, record: MachineRecord, until: datetime) -> bool:
+        """Every new instance has no Node at first, and is then NotReady."""
+        started = record.identity.started
+        is_young = started is not None and until - started < record.rule(self.prices.policy).boot_grace
+        return record.never_well and (is_young or bool(record.lifecycle_state))
+
+
+def _billed_clock(record: MachineRecord) -> Clock | None:
+    """A stopped instance bills no compute."""
+    return None if record.stopped else record.overall_clock
+
+
+def _goes_on(before: MachineRecord, after: MachineRecord, times: ScanTimes) -> bool:
+    """Not if its clock has started afresh, as after a long gap."""
+    earlier, later = _billed_clock(before), _billed_clock(after)
+    if earlier is None or later is None:
+        return False
+    return later.first_failed <= earlier.since or (earlier.failing and later.first_failed < times.previous)
+
+
+def _was_repaired(record: MachineRecord, machine: Machine | None, failure: Failure) -> bool:
+    """Karpenter also deletes the Node of an instance that someone else terminates, but only afterwards."""
+    deleted = record.deleted_at or (machine.deleting_since if machine else None)
+    return record.identity.kind.has_claim and deleted is not None and failure.began < deleted <= failure.until
+
+
+def _steps(removal: Removal) -> tuple[Step, ...]:
+    latest = Step(removal.at, removal.rung)
+    return (Step(removal.started, "begin-removal"), latest) if removal.started < removal.at else (latest,)

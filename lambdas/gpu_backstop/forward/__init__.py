@@ -1,0 +1,1 @@
+"""Forwarding alerts from the bus to PagerDuty and Slack."""

@@ -1,0 +1,31 @@
+"""`gpu-backstop report`."""
+
+from typing import Annotated
+
+import typer
+
+from gpu_backstop_cli.options import AsJson, Cluster, GroupBy, Profile, Region, Target
+
+
+def report(
+    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default this month, in UTC.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DAY", help="The first day, or an RFC 3339 time.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DAY", help="The last day, or an RFC 3339 time.")] = None,
+    by: Annotated[GroupBy | None, typer.Option(help="Sum by this, in place of a row for each failure.")] = None,
+    incident: Annotated[str | None, typer.Option(metavar="ID", help="One incident, with its timeline.")] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV.")] = False,
+    cluster: Cluster = None,
+    region: Region = None,
+    profile: Profile = None,
+) -> None:
+    """Show each failure, how it ended and what it cost, also those that Karpenter repaired or that go on."""
+    from gpu_backstop_cli.connect.deployment import open_deployment
+    from gpu_backstop_cli.report.report import Report, read_request
+    from gpu_backstop_config.text import BadInput
+
+    if as_json and as_csv:
+        raise BadInput("Give either --json or --csv.")
+    request = read_request(month, since, until, by, incident)
+    found = Report(open_deployment(Target(cluster, region, profile)).backstop, request)
+    (found.print_json if as_json else found.print_csv if as_csv else found.show)()

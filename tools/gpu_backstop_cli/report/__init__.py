@@ -1,0 +1,1 @@
+"""`gpu-backstop report`: what failures have cost."""

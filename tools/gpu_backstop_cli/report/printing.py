@@ -1,0 +1,53 @@
+"""A report as text and as CSV."""
+
+import csv
+import sys
+from collections.abc import Sequence
+
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.wording import count, dollars
+from gpu_backstop_cli.output import columns
+from gpu_backstop_cli.report.rows import Row, Total
+from gpu_backstop_config.validation_errors import printable
+
+_TIMES = ("from", "to", "incident")  # written by us
+_ONLY_FOR_PROGRAMS = ("machine", "to", "basis", "receipt")
+
+
+def write_csv(names: Sequence[str], rows: Sequence[Row]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([row[name] if name in _TIMES else _as_text(row[name]) for name in names] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula, and make a number of a name like `1e5`."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return text if text[:1].isalpha() else f"'{text}"
+
+
+def table(names: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    shown = [name for name in names if name not in _ONLY_FOR_PROGRAMS]
+    heading = [name.upper().replace("_", " ") for name in shown]
+    return columns([heading, *([_cell(name, row[name]) for name in shown] for row in rows)]) if rows else []
+
+
+def _cell(name: str, value: object) -> str:
+    if not isinstance(value, float | int):
+        return str(value or ("unknown" if name.endswith("usd") else "-"))
+    return dollars(value) if name.endswith("usd") else f"{value:,.0f}"
+
+
+def describe_total(total: Total) -> list[str]:
+    if not total.failures:
+        return ["No failures."]
+    lines = [f"{count(total.failures, 'failure')}, {format_duration(total.failed_for)} of failed node time."]
+    if total.usd:
+        lines.append(f"{dollars(total.usd)} was billed while failed (an estimate; --csv has the basis of each price).")
+    if total.idle_usd:
+        lines.append(f"{dollars(total.idle_usd)} of reserved capacity stood idle, and would have billed either way.")
+    if total.unpriced:
+        lines.append(f"Price unknown, and not counted: {count(total.unpriced, 'failure')}.")
+    return lines

@@ -1,0 +1,103 @@
+"""Failures as rows: one for each, or summed by a column. Text, JSON and CSV all show these."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.failures.failure import Failure
+from gpu_backstop.core.ledger_state import BLIND_FOR, LedgerState
+from gpu_backstop_cli.options import GroupBy
+from gpu_backstop_cli.output import stamp
+from gpu_backstop_cli.report.period import Period
+
+Row = dict[str, str | float | bool | None]
+
+ONGOING = "ongoing"
+_GROUPS: dict[GroupBy, Callable[[Failure], str]] = {
+    GroupBy.POOL: lambda failure: failure.pool,
+    GroupBy.TYPE: lambda failure: failure.instance_type,
+    GroupBy.FINDING: lambda failure: failure.finding,
+    GroupBy.OUTCOME: lambda failure: failure.outcome or ONGOING,
+    GroupBy.NODE: lambda failure: failure.node,
+}
+SUM_COLUMNS = ("failures", "node_minutes", "usd", "idle_usd", "unpriced")
+FAILURE_COLUMNS = (
+    *("node", "machine", "pool", "type", "finding", "from", "to", "outcome", "incident"),
+    *("node_minutes", "usd", "idle_usd", "basis", "receipt"),
+)
+
+
+@dataclass
+class Total:
+    failures: int = 0
+    failed_for: timedelta = timedelta()
+    usd: float = 0
+    idle_usd: float = 0  # reserved capacity bills whether or not it works
+    unpriced: int = 0
+
+    def add(self, failure: Failure) -> None:
+        self.failures += 1
+        self.failed_for += failure.failed_for
+        if failure.usd is None:
+            self.unpriced += 1
+        elif failure.reserved:
+            self.idle_usd += failure.usd
+        else:
+            self.usd += failure.usd
+
+    def row(self) -> Row:
+        """If nothing in it has a price, its dollars are unknown, not zero."""
+        is_unknown = 0 < self.unpriced == self.failures
+        usd, idle_usd = (None if is_unknown else round(amount, 2) for amount in (self.usd, self.idle_usd))
+        minutes = round(self.failed_for / timedelta(minutes=1), 1)
+        return dict(zip(SUM_COLUMNS, (self.failures, minutes, usd, idle_usd, self.unpriced), strict=True))
+
+
+def failures_in(period: Period, backstop: Backstop, state: LedgerState) -> Iterator[Failure]:
+    """`state` is read first: a failure that ends meanwhile is then in both, rather than in neither."""
+    now = backstop.now()
+    seen_until = min((state.probe.last_seen or now) + BLIND_FOR, now)  # nobody knows what happened after that
+    unrecorded = {failure.id: failure for failure in state.failures(backstop.price_book(state), seen_until)}
+
+    def every() -> Iterator[Failure]:
+        for failure in backstop.failures.that_began(None, period.until):
+            known = unrecorded.pop(failure.id, None)
+            yield known if known and known.outcome else failure  # it may know its incident, which a round will record
+        yield from sorted(unrecorded.values(), key=lambda failure: failure.id)
+
+    return filter(None, (failure.within(period.since, period.until) for failure in every()))
+
+
+def tabulate(failures: Iterable[Failure], by: GroupBy | None) -> tuple[list[Row], Total]:
+    """Failures come oldest first, and groups dearest first."""
+    total, rows, groups = Total(), [], defaultdict[str, Total](Total)
+    for failure in failures:
+        total.add(failure)
+        if by:
+            groups[_GROUPS[by](failure)].add(failure)
+        else:
+            rows.append(_row(failure))
+    for name, group in sorted(groups.items(), key=lambda pair: (-pair[1].usd, -pair[1].failed_for, pair[0])):
+        rows.append({str(by): name or None, **group.row()})
+    return rows, total
+
+
+def _row(failure: Failure) -> Row:
+    alone = Total()
+    alone.add(failure)
+    sums = alone.row()
+    cells = (
+        *(failure.node, failure.machine, failure.pool or None, failure.instance_type or None, failure.finding),
+        *(stamp(failure.began), stamp(failure.until) if failure.outcome else None, failure.outcome or ONGOING),
+        *(
+            failure.incident,
+            sums["node_minutes"],
+            sums["usd"],
+            sums["idle_usd"],
+            failure.basis or None,
+            failure.receipt,
+        ),
+    )
+    return dict(zip(FAILURE_COLUMNS, cells, strict=True))
