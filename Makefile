@@ -31,7 +31,7 @@ node_modules/.package-lock.json: package-lock.json
 
 $(INSTALLED): requirements-dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpu-backstop needs Python 3.11 or newer")'
-	@command -v node >/dev/null || { echo "gpu-backstop needs Node 20 or newer, for the CDK"; exit 1; }
+	@command -v node >/dev/null || { echo "gpu-backstop needs Node 22 or newer, for the CDK"; exit 1; }
 	@echo "Setting up .venv (once)" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@test -x $(BIN)/uv || $(BIN)/pip install --quiet uv

@@ -40,7 +40,8 @@ class GpuBackstop(Construct):
         _check_placement(cdk.Stack.of(scope), settings)
         policy = policy_json(settings.policy)
         super().__init__(scope, id)
-        _check_regions(self, settings)
+        if cdk.Token.is_unresolved(cdk.Stack.of(self).region):
+            _add_region_rules(self, settings)
 
         storage = Storage(self, "Storage", settings=settings)
         mail = Mail(self, "Mail", settings=settings)
@@ -195,15 +196,13 @@ def _check_placement(stack: cdk.Stack, settings: Settings) -> None:
     ):
         if wanted and wanted != actual:
             raise BadInput(f"GpuBackstop: {key}: is {wanted}, but the stack's env is not; set it there")
-
-
-def _check_regions(scope: Construct, settings: Settings) -> None:
-    """A stack with no region of its own is checked by CloudFormation, before it makes anything."""
-    actual = cdk.Stack.of(scope).region
     for key, region in settings.regions.items():
-        problem = f"{key}: is in {region}, and must be in the cluster's region"
-        if cdk.Token.is_unresolved(actual):
-            is_there = cdk.Fn.condition_equals(cdk.Aws.REGION, region)
-            cdk.CfnRule(scope, f"Region of {key}").add_assertion(is_there, problem)
-        elif region != actual:
-            raise BadInput(f"GpuBackstop: {problem}, {actual}")
+        if region != stack.region and not cdk.Token.is_unresolved(stack.region):
+            raise BadInput(f"GpuBackstop: {key}: is in {region}, and must be in the stack's region, {stack.region}")
+
+
+def _add_region_rules(scope: Construct, settings: Settings) -> None:
+    """A stack with no region of its own is checked by CloudFormation, before it makes anything."""
+    for key, region in settings.regions.items():
+        is_there = cdk.Fn.condition_equals(cdk.Aws.REGION, region)
+        cdk.CfnRule(scope, f"Region of {key}").add_assertion(is_there, f"{key} is in {region}, and the stack is not")

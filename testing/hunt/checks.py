@@ -100,7 +100,7 @@ class Blackouts(Check):
 
     def mail(self, mail):
         self._told = self.now if "Blackout" in mail.body else self._told
-        if self._is_dark:
+        if self._is_dark and not self.oracle.is_acknowledged(mail):
             self.oracle.require(mail.action_needed, f"a mail in a blackout asks for nothing: {mail.subject}")
         if "put-item" in mail.body and not self.rules.dry_run:
             for server, _ in removal_times(mail, self.oracle.truths):

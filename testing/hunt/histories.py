@@ -4,6 +4,7 @@ Entries are repeated to make them likelier.
 """
 
 from collections import Counter
+from itertools import pairwise
 from random import Random
 
 from testing.hunt import loops
@@ -96,6 +97,17 @@ def run_out(world):
     world.outages.clear()
     while world.now < until and world.oracle.awaits_something():
         world.wait(MINUTE)
+    check_the_records(world)
+
+
+def check_the_records(world):
+    """No failed time is counted twice, and no alert is open that the ledger has forgotten."""
+    by_machine = sorted(world.failures(), key=lambda failure: (failure.machine, failure.began))
+    for one, following in pairwise(by_machine):
+        is_apart = one.machine != following.machine or one.until <= following.began
+        world.oracle.require(is_apart, f"two failures of {one.node} overlap")
+    remembered = {f"111122223333/us-east-1/prod/{name}" for name in world.state().alerts}
+    world.oracle.require(world.bus.open_alerts() <= remembered, "an alert will never resolve")
 
 
 def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:

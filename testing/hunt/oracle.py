@@ -45,7 +45,7 @@ class Oracle:
         self.open_since = None
         self.truths = {}
         self.clock = clock
-        self.last_sight = self.troubled = self.paused_until = self.last_mail = -inf
+        self.last_sight = self.troubled = self.paused_until = self._resumed = self.last_mail = -inf
         self.step_began = 0
         self._restless = self._troubled_for_all = self._rescheduled = -inf
         self._saw_overdue, self._closed = False, True
@@ -81,7 +81,12 @@ class Oracle:
     def outage(self, what, *, began):
         self._tell("outage", what, began)
 
+    def is_acknowledged(self, mail):
+        """By a pause, which may have been ended while the mail was on its way."""
+        return mail.kind == "incident" and max(self.paused_until, self._resumed + MINUTE) > self.clock()
+
     def paused(self, until):
+        self._resumed = self.clock() if self.paused_until > self.clock() else self._resumed
         self.paused_until = until
         self._tell("disturbed")
 

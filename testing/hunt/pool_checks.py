@@ -62,4 +62,5 @@ class CapsAreOursToChange(Check):
         if mail.kind == "clear":
             self.oracle.require(not self.capped(), "the incident closed with a pool capped")
             self._ours.clear()
-        self.oracle.require(mail.action_needed or not self.capped(), f"no action is asked for a cap: {mail.subject}")
+        is_told = mail.action_needed or self.oracle.is_acknowledged(mail)
+        self.oracle.require(is_told or not self.capped(), f"no action is asked for a cap: {mail.subject}")

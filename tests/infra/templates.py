@@ -8,6 +8,7 @@ from gpu_backstop_cdk.synthesis import synthesize
 
 KEY = "arn:aws:kms:us-east-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab"
 TOPIC = "arn:aws:sns:us-east-1:111122223333:pager"
+SECRET = "arn:aws:secretsmanager:us-east-1:111122223333:secret:"
 VPC = {"id": "vpc-0123abcd", "subnets": ["subnet-0123abcd", "subnet-4567abcd"], "cluster_security_group": "sg-0123abcd"}
 
 EVERYTHING = {
@@ -29,8 +30,13 @@ BRING_YOUR_OWN = {
     "topic_arn": TOPIC,
     "vpc": {"subnets": VPC["subnets"], "security_groups": ["sg-4567abcd"], "cluster_security_group": "sg-0123abcd"},
     "permissions_boundary": "arn:aws:iam::111122223333:policy/Boundary",
+    "pagerduty": f"{SECRET}pagerduty-AbC123",
+    "slack": f"{SECRET}slack-AbC123",
+    "role_path": "/platform/",
+    "role_name_prefix": "backstop-",
 }
 _ROLES = {"ProbeRole": "probe", "RoundRole": "round", "MachineEventsRole": "rule", "MachineRole": "machine"}
+_ROLES |= {"PagerdutyRole": "forwarder", "SlackRole": "forwarder"}
 
 
 def settings(**keys):

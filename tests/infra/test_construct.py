@@ -10,7 +10,7 @@ from aws_cdk import aws_sns as sns
 from gpu_backstop_cdk import GpuBackstop
 from gpu_backstop_cdk.backstop import stack_name
 from gpu_backstop_cdk.synthesis import template_only_app
-from tests.infra.templates import flat, properties, ref, resources, settings
+from tests.infra.templates import KEY, SECRET, TOPIC, flat, properties, ref, resources, settings
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -64,3 +64,10 @@ def test_bad_arguments_are_refused_before_anything_is_added(stack, keys, fault):
 def test_clusters_never_share_a_stack_name():
     assert stack_name("a-b") == "GpuBackstop-a-b" != stack_name("a_b")
     assert re.fullmatch(r"[A-Za-z][-A-Za-z0-9]{,127}", stack_name("a_" * 50))
+
+
+@pytest.mark.parametrize(("key", "arn"), [("topic_arn", TOPIC), ("kms_key_arn", KEY), ("slack", f"{SECRET}a-AbC123")])
+def test_what_is_in_another_region_than_the_stack_is_refused(tmp_path, key, arn):
+    stack = cdk.Stack(template_only_app(tmp_path), "Mine", env=cdk.Environment(region="eu-west-1"))
+    with pytest.raises(ValueError, match=f"{key}: is in us-east-1, and must be in the stack's region, eu-west-1"):
+        GpuBackstop(stack, "Backstop", **MINIMUM, **{key: arn})

@@ -61,6 +61,8 @@ def documented(section, chosen):
         "receipts": chosen.keeps_receipts,
         "capping": chosen.caps_pools,
         "quarantine": chosen.quarantines_nodes,
+        "forwarding": chosen.secrets,
+        "forwarding, `kms_key_arn`": chosen.secrets and chosen.kms_key_arn,
         "`vpc`": chosen.vpc,
         "`kms_key_arn`": chosen.kms_key_arn,
     }
@@ -201,4 +203,5 @@ def test_a_functions_own_code_is_denied_what_lambda_needs_for_the_vpc():
     def pairs(keys, effect="Allow"):
         return {(role, action) for role, action, _, _ in statements(template(**keys), effect)}
 
-    assert pairs(BRING_YOUR_OWN, "Deny") == pairs(BRING_YOUR_OWN) - pairs({}) != set()
+    added = {pair for pair in pairs(BRING_YOUR_OWN) - pairs({}) if pair[0] != "forwarder"}
+    assert pairs(BRING_YOUR_OWN, "Deny") == added != set()

@@ -48,6 +48,7 @@ def test_an_upgrade_never_replaces_what_holds_state_or_identity(keys):
         "BackstopResourcesDA7DC9B5",
         "BackstopRoundAccessEntry6DAD91FB",
         "BackstopRoundRole4FACBD19",
+        "BackstopStorageFailures9EA434F1",
         "BackstopStorageLedger0CF2037B",
         "BackstopStorageReceiptsBB4ABF65",
     }
@@ -76,7 +77,7 @@ def test_the_probe_runs_each_minute_and_is_never_replayed():
 def test_the_round_checks_itself_daily_and_a_crash_there_is_mailed():
     [target] = properties(template(), "Events::Rule", "Daily")["Targets"]
     assert flat(target["Arn"]) == ref(template(), "Lambda::Function", "Round")
-    assert json.loads(target["Input"]) == {"step": "self-check"}
+    assert json.loads(target["Input"]) == {"step": "self-check", "emails": ["oncall@example.com"]}
     destination = properties(template(), "Lambda::EventInvokeConfig", "Round")["DestinationConfig"]["OnFailure"]
     assert flat(destination["Destination"]) == ref(template(), "SNS::Topic")
 
@@ -86,7 +87,7 @@ def test_only_the_probe_knows_the_state_machine():
         properties(template(**EVERYTHING), "Lambda::Function", name)["Environment"]["Variables"]
         for name in ("Probe", "Round")
     )
-    assert set(probe) == set(Variable)
+    assert set(probe) == set(Variable) - {Variable.CLUSTER, Variable.DESTINATION, Variable.SECRET}
     assert set(probe) - set(round_) == {Variable.STATE_MACHINE, Variable.DASHBOARD}
     assert Policy.model_validate_json(round_[Variable.POLICY]) == settings(**EVERYTHING).policy
 
@@ -145,10 +146,10 @@ def test_the_state_machine_is_filled_in_from_the_settings():
     assert "${" not in json.dumps(deployed)
 
 
-def test_receipts_expire_and_are_all_that_outlives_the_stack():
+def test_receipts_expire_and_with_the_failures_are_all_that_outlives_the_stack():
     made = template(**EVERYTHING)
     kept = {id for id, found in made["Resources"].items() if found.get("DeletionPolicy", "Delete") != "Delete"}
-    assert kept == set(resources(made, "S3::Bucket"))
+    assert kept == {*resources(made, "S3::Bucket"), "BackstopStorageFailures9EA434F1"}
     bucket = properties(made, "S3::Bucket")
     assert bucket["LifecycleConfiguration"]["Rules"] == [{"ExpirationInDays": 7, "Status": "Enabled"}]
     assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4
@@ -166,7 +167,7 @@ def test_the_command_finds_the_backstop_through_parameters():
     values = {parameter["Name"]: flat(parameter["Value"]) for parameter in found}
     policy = settings(**EVERYTHING).policy
     named = Resources.model_validate_json(values[resources_parameter("prod")])
-    assert named.table == ref(template(), "DynamoDB::Table")
+    assert named.table == ref(template(), "DynamoDB::Table", "Ledger")
     assert named.alarm == properties(template(), "CloudWatch::Alarm", "NodeOverdue")["AlarmName"]
     assert Policy.model_validate_json(values[policy_parameter("prod")]) == policy
     assert values[rbac_parameter("prod")] == rbac_manifest(policy)
@@ -190,7 +191,8 @@ def test_the_outputs_say_what_is_left_to_do(keys, words):
 def test_your_key_encrypts_the_topic_the_ledger_and_the_receipts():
     made = template(**EVERYTHING)
     assert properties(made, "SNS::Topic")["KmsMasterKeyId"] == KEY
-    assert properties(made, "DynamoDB::Table")["SSESpecification"]["KMSMasterKeyId"] == KEY
+    for table in ("Ledger", "Failures"):
+        assert properties(made, "DynamoDB::Table", table)["SSESpecification"]["KMSMasterKeyId"] == KEY
     assert KEY in json.dumps(properties(made, "S3::Bucket")["BucketEncryption"])
 
 
@@ -237,3 +239,30 @@ def test_the_dashboard_costs_nothing_unless_asked_for():
 
 def test_no_arn_assumes_a_partition():
     assert not re.search(r"arn:aws", json.dumps(template(**EVERYTHING)).replace(KEY, ""))
+
+
+def test_a_stack_that_goes_leaves_its_subscriptions_on_a_topic_that_is_not_its_own():
+    def policies(made):
+        return {one.get("DeletionPolicy") for one in resources(made, "SNS::Subscription").values()}
+
+    assert (policies(template()), policies(template(**BRING_YOUR_OWN))) == ({None}, {"Retain"})
+
+
+def test_a_stack_with_no_region_leaves_the_region_of_a_topic_to_cloudformation():
+    [rule] = (rule for name, rule in template(**BRING_YOUR_OWN)["Rules"].items() if "topicarn" in name)
+    assert rule["Assertions"][0]["Assert"] == {"Fn::Equals": [{"Ref": "AWS::Region"}, "us-east-1"]}
+
+
+def test_the_warm_up_starts_when_the_probe_does():
+    [alarm] = (one for id, one in resources(template(), "CloudWatch::Alarm").items() if "ProbeDead" in id)
+    assert ref(template(), "Events::Rule", "EachMinute").strip("<>") in alarm["DependsOn"]
+
+
+def test_every_role_gets_the_path_and_a_name_of_its_own_and_by_default_none_does():
+    roles = [role["Properties"] for role in resources(template(**BRING_YOUR_OWN), "IAM::Role").values()]
+    names = {flat(role["RoleName"]).replace("<AWS::Region>", "cn-northwest-1") for role in roles}
+    assert ({role["Path"] for role in roles}, len(names)) == ({"/platform/"}, 6)
+    assert all(name.startswith("backstop-") and len(name) - len("backstop-") <= 64 - 24 for name in names)
+    assert not any(
+        {"Path", "RoleName"} & one["Properties"].keys() for one in resources(template(), "IAM::Role").values()
+    )

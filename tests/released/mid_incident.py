@@ -64,5 +64,4 @@ def restore(world, captured):
 
 
 def _table(world):
-    [name] = world.client("dynamodb").list_tables()["TableNames"]
-    return name
+    return world.aws.functions.by_role["round"].variables["BACKSTOP_TABLE"]

@@ -21,6 +21,7 @@ ADDED = {
     "format-receipt-quarantine": {*IN_RECEIPTS, ("body", "signs_of_life")},
     "format-receipt-delete-nodeclaim": {*IN_RECEIPTS, *(("body", "signs_of_life", k) for k in ("verdict", "evidence"))},
     "format-receipt-readmit": {("body", "identity", "vcpus")},
+    "format-ssm": {("resources", "forwarder_logs")},
     "format-round-event": {
         ("detail", "churning_pools"),
         *(("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")),

@@ -20,6 +20,7 @@ def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
         world.advance_to(UPGRADE_MINUTE)
         status = report(world, "status")
         world.finish()
+        account = report(world, "report", "--incident", "20261209-0259")
         deeds = [(deed.moment, deed.what, deed.node) for deed in observations.deeds(world)]
 
     nodes = {
@@ -38,6 +39,8 @@ def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
     assert [mail.minute for mail in rounds] == [60, 75, 90, 105, 120]
     assert rounds[-1].subject == "[prod] All clear: 2 instances stopped, action needed"  # Karpenter is still down
     assert "incident 20261209-0259, mail 6" in rounds[-1].body
+    assert [(row["node"], row["outcome"]) for row in account["rows"]] == [("gpu-1", "removed"), ("gpu-3", "removed")]
+    assert f"COST    ${account['total']['usd']:.0f} was billed" in rounds[-1].body
     ran_rounds = {run.event["execution"] for run in world.invocations if run.event.get("step") == "round"}
     assert (ran_rounds, world.executions[0].status) == ({world.executions[0].arn}, "SUCCEEDED")
     assert observations.crashes(world) == []

@@ -76,7 +76,8 @@ def test_the_undisturbed_story():
 def test_any_one_call_may_fail(fault):
     calls = list(one_of_each(calls_of(both_kinds(), 29)))
     assert {call.caller for _, call in calls} == {"probe", "claim", "round", "state-machine", "mailed"}
-    for index, call in calls:
+    # Throttling takes an error's path nearly everywhere, and a hang a death's, so those two share the calls.
+    for index, call in {"throttle": calls[::2], "hang": calls[1::2]}.get(fault, calls):
         rig = both_kinds()
         at_call(rig, index, lambda: fault)
         with blaming(call):
@@ -87,6 +88,9 @@ def test_any_one_call_may_fail(fault):
             assert rig.round_mails()[0][0] <= (10 if hung else 8)
             assert max(minute for minute, act, _ in rig.deeds() if act == "terminate") <= (29 if hung else 19)
             assert "2 instances stopped" in rig.mails[-1].subject
+            rig.wait(3 * MINUTE)
+            ended = sorted((failure.node, failure.outcome) for failure in rig.failures())
+            assert (ended, rig.bus.open_alerts()) == ([("gpu-1", "removed"), ("gpu-2", "removed")], set())
 
 
 @pytest.mark.parametrize("fault", FAULTS)

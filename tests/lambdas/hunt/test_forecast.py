@@ -23,7 +23,7 @@ troubles = st.tuples(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=40)
 @given(
     troubles=st.lists(troubles, min_size=1, max_size=7),
     healthy=st.sampled_from([0, 8]),

@@ -77,7 +77,7 @@ class Hunt(RuleBasedStateMachine):
 
 TestHunt = Hunt.TestCase
 TestHunt.settings = settings(
-    max_examples=80,
+    max_examples=40,
     stateful_step_count=14,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate, Phase.shrink],

@@ -17,9 +17,14 @@ def answer(world, service, **answers):
         setattr(world.aws.gateway.models[service], method, lambda request, value=value: value)
 
 
+def subnet(id=SUBNET, zone="a", free=10):
+    place = {"VpcId": VPC, "CidrBlock": "10.0.1.0/24", "AvailabilityZone": f"us-east-1{zone}"}
+    return {"SubnetId": id, "AvailableIpAddressCount": free, **place}
+
+
 def route(**hop):
     routes = [{"DestinationCidrBlock": "0.0.0.0/0", "State": "active", **hop}] if hop else []
-    return {"RouteTables": [{"RouteTableId": "rtb-0000000a", "Routes": routes}]}
+    return {"RouteTables": [{"RouteTableId": "rtb-0000000a", "Routes": routes, "Associations": [{"Main": True}]}]}
 
 
 def ingress(**rule):
@@ -60,13 +65,16 @@ def furnish(world):
     world.cluster.store.put(agent())
     for machine in world.fleet.machines.values():
         machine.gpu_power_by_minute[world.minute - 15] = 70
-    subnet = {"SubnetId": SUBNET, "VpcId": VPC, "CidrBlock": "10.0.1.0/24", "AvailabilityZone": "us-east-1a"}
+    blocks = [
+        {"CidrBlock": cidr, "CidrBlockState": {"State": "associated"}} for cidr in ("10.0.0.0/16", "100.64.0.0/16")
+    ]
     answer(world, "lambda", get_function_configuration={})
     answer(world, "eks", list_nodegroups={"nodegroups": []})
     answer(
         world,
         "ec2",
-        describe_subnets={"Subnets": [subnet]},
+        describe_subnets={"Subnets": [subnet()]},
+        describe_vpcs={"Vpcs": [{"CidrBlockAssociationSet": blocks}]},
         describe_route_tables=route(NatGatewayId="nat-0000000a"),
         describe_nat_gateways={"NatGateways": [{"NatGatewayAddresses": [{"PublicIp": "203.0.113.7"}]}]},
         describe_security_groups=ingress(UserIdGroupPairs=[{"GroupId": OURS}]),

@@ -1,4 +1,5 @@
 import shlex
+import subprocess
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from tests.paths import ROOT
 from tests.tools.cli.deployed import QUICK, denied, deployed, failing, ok, report, writes
 from tests.tools.cli.surroundings import (
     IN_VPC,
+    OURS,
     SUBNET,
     THE_CLUSTERS,
     VPC,
@@ -19,6 +21,7 @@ from tests.tools.cli.surroundings import (
     ingress,
     karpenter,
     route,
+    subnet,
 )
 
 
@@ -63,7 +66,7 @@ def undeploy(world):
 
 def test_a_sound_deployment_passes_and_nothing_is_written(clinic):
     before = writes(clinic)
-    assert ok(clinic, "doctor").endswith("14 pass, 3 skip.\n")
+    assert ok(clinic, "doctor").endswith("15 pass, 3 skip.\n")
     assert (writes(clinic), clinic.faults) == (before, [])
 
 
@@ -123,10 +126,69 @@ def test_an_allow_list_must_hold_the_nat_gateways_address(clinic):
     assert gaps(clinic) == {}
 
 
-def test_without_nat_each_missing_vpc_endpoint_is_named(clinic):
-    def endpoint(service, **keys):
-        return {"ServiceName": f"com.amazonaws.us-east-1.{service}", "State": "available", **keys}
+def endpoint(service, **keys):
+    name = f"com.amazonaws.us-east-1.{service}"
+    return {"ServiceName": name, "State": "available", "Groups": [{"GroupId": THE_CLUSTERS}], **keys}
 
+
+def test_the_subnets_that_are_proposed_have_nat_and_then_no_endpoint_is(clinic):
+    """The control plane is in subnets with no way out, as terraform-aws-eks puts it."""
+    nodes = [subnet("subnet-0000000b", "a", 900), subnet("subnet-0000000c", "a", 5), subnet("subnet-0000000d", "b")]
+    [with_nat] = route(NatGatewayId="nat-0000000a")["RouteTables"]
+    with_nat |= {"RouteTableId": "rtb-0000000b", "Associations": [{"SubnetId": one["SubnetId"]} for one in nodes]}
+    answer(clinic, "ec2", describe_route_tables={"RouteTables": [*route()["RouteTables"], with_nat]})
+    clinic.aws.ec2.describe_subnets = lambda request: {
+        "Subnets": [
+            one for one in (subnet(), *nodes) if one["SubnetId"] in request.params.get("SubnetIds", one.values())
+        ]
+    }
+    clinic.aws.eks.cluster["resourcesVpcConfig"]["endpointPublicAccess"] = False
+    assert "subnets: [subnet-0000000b, subnet-0000000d]" in only_gap(clinic, "endpoint")
+    answer(clinic, "lambda", get_function_configuration={"VpcConfig": IN_VPC})
+    gap = only_gap(clinic, "vpc egress")
+    assert (gap.endswith("subnets: [subnet-0000000b, subnet-0000000d]"), "create-vpc-endpoint" in gap) == (True, False)
+
+
+@pytest.mark.parametrize(("refused", "made"), [("nothing", 8), ("100.64.0.0/16", 0)])
+def test_an_endpoint_is_made_only_once_its_group_admits_the_whole_vpc(clinic, refused, made):
+    answer(clinic, "lambda", get_function_configuration={"VpcConfig": IN_VPC})
+    answer(clinic, "ec2", describe_route_tables=route())
+    [fix] = [check["fix"] for check in report(clinic, "doctor")["checks"] if check["status"] == "fail"]
+    assert all(text in " ".join(fix) for text in ("VPC-wide", "about $58 a month", "10.0.0.0/16", "oidc"))
+    aws = f'aws() {{ echo "$@" >&2; echo sg-new; case "$*" in *{refused}*) return 1;; esac; }}'
+    script = "\n".join([aws, *(line for line in fix if line.startswith(("aws ", "GROUP=")))])
+    ran = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False).stderr
+    assert ran.count("--private-dns-enabled") == ran.count("--security-group-ids sg-new") == made
+
+
+def test_an_endpoint_that_shuts_the_functions_out_fails_in_spite_of_nat(clinic):
+    answer(clinic, "lambda", get_function_configuration={"VpcConfig": IN_VPC})
+    closed = endpoint("sns", PrivateDnsEnabled=True, Groups=[{"GroupId": "sg-0000000d"}])
+    answer(clinic, "ec2", describe_vpc_endpoints={"VpcEndpoints": [closed, endpoint("ec2", PrivateDnsEnabled=True)]})
+    clinic.aws.ec2.describe_security_groups = lambda request: ingress(
+        UserIdGroupPairs=[{"GroupId": OURS if THE_CLUSTERS in request.params["GroupIds"] else "sg-0000000e"}]
+    )
+    gap = only_gap(clinic, "vpc egress")
+    assert gap.startswith("fail The VPC's endpoints for sns take")
+    assert "--group-id sg-0000000d --protocol tcp --port 443 --cidr 10.0.1.0/24" in gap
+
+
+def test_an_address_that_anyone_can_unsubscribe_is_warned_of(clinic):
+    answer(clinic, "sns", get_subscription_attributes={"Attributes": {"ConfirmationWasAuthenticated": "false"}})
+    assert only_gap(clinic, "subscribers").startswith("warn Any reader or mail scanner can unsubscribe oncall@")
+
+
+def test_an_alarm_that_could_not_mail_fails(clinic):
+    alarms = clinic.aws.alarms.by_name
+    answer(clinic, "sns", get_topic_attributes={"Attributes": {"KmsMasterKeyId": "alias/aws/sns"}})
+    assert "no alarm can use" in only_gap(clinic, "alarms")
+    alarms["gpu-backstop-prod-probe-dead"].spec["ActionsEnabled"] = False
+    assert "enable-alarm-actions --alarm-names gpu-backstop-prod-probe-dead" in only_gap(clinic, "alarms")
+    del alarms["gpu-backstop-prod-incident-failed"]
+    assert "--revert-drift" in only_gap(clinic, "alarms")
+
+
+def test_without_nat_each_missing_vpc_endpoint_is_named(clinic):
     answer(clinic, "lambda", get_function_configuration={"VpcConfig": IN_VPC})
     services = ("ec2", "eks", "sns", "states", "events", "monitoring", "autoscaling", "arc-zonal-shift")
     interfaces = [endpoint(name, PrivateDnsEnabled=name != "sns") for name in services]

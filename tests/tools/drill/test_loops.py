@@ -24,9 +24,8 @@ def changes(world):
 
 
 def billed(settings):
-    eight = [f"gpu-{number}" for number in range(1, 9)]
-    failure = {"at": 0, "nodes": eight, "condition": {"type": "Ready", "status": "False"}}
-    pools = [{"name": "gpu", "nodes": 8, "replace": "failing"}]
+    failure = {"at": 0, "nodes": THREE, "condition": {"type": "Ready", "status": "False"}}
+    pools = [{"name": "gpu", "nodes": 3, "replace": "failing"}]
     with world_of(scenario(settings=settings, pools=pools, events=[failure])) as world:
         world.advance_to(480)
         later = [mail for mail in world.mails if mail.minute > 60]
@@ -38,7 +37,7 @@ def billed(settings):
 def test_a_cap_cuts_eight_hours_of_a_bad_ami_to_under_30_percent_and_no_saving_is_claimed_without():
     (uncapped, told), (capped, _) = billed({}), billed(CAP)
     assert capped <= 0.3 * uncapped
-    assert told.endswith("still ran while not Ready, at $10,568 a day.")
+    assert told.endswith("still ran while not Ready, at $3,963 a day.")
 
 
 def test_a_node_group_is_suspended_tried_and_resumed_with_the_rights_of_the_template():

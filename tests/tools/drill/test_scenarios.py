@@ -5,6 +5,7 @@ import pytest
 from gpu_backstop_drill import verdict
 from gpu_backstop_drill.scenario import read_scenario
 from tests.paths import ROOT
+from tests.tools.drill.billing import assert_closing_costs_are_what_the_world_billed, assert_mails_have_their_alerts
 from tests.tools.drill.worlds import SILENT, outage, world_of
 
 EXAMPLES = sorted((ROOT / "examples/scenarios").glob("*.yaml"))
@@ -17,6 +18,8 @@ def test_the_outcome_is_the_expected_one(path):
     with world_of(scenario) as world:
         world.finish()
         assert verdict.failures(world) == []
+        assert_closing_costs_are_what_the_world_billed(world)
+        assert_mails_have_their_alerts(world)
 
 
 def test_every_unmet_expectation_is_named():

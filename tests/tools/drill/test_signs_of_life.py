@@ -216,7 +216,7 @@ def test_arc_does_not_know_a_cluster_that_is_never_shifted(world):
     [
         ({"gpu_power": 101}, "gpu_power"),
         ({"gpu_power": True}, "gpu_power"),
-        ({"status_check": {}}, "give system or instance"),
+        ({"status_check": {}}, "give system, instance or performance"),
         ({"status_check": {"ebs": "impaired"}}, "ebs"),
         ({"instance": "standby"}, "in no Auto Scaling group"),
         ({"zonal_shift": {"zone": "us-east-1a", "active": True}}, "takes no nodes"),

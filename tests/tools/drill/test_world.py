@@ -103,7 +103,7 @@ def test_commands_reach_the_cluster_and_find_every_service_that_they_ask():
     with world_of(outage(minutes=4, events=[{"at": 1, "run": words} for words in commands])) as world:
         world.finish()
         assert "gpu-backstop/hold-until" in world.cluster.store.get(NODE, "gpu-1")["metadata"]["annotations"]
-        assert (world.commands[-1].exit_code, len(world.mails), world.faults) == (0, 1, [])
+        assert (world.commands[-1].exit_code, len(world.mails), world.faults) == (0, 2, [])
 
 
 def test_a_command_that_does_not_exist_names_its_line():
@@ -126,7 +126,7 @@ def test_another_process_reaches_the_account_on_loopback():
 def test_the_self_check_runs_at_two_in_the_afternoon_and_its_crash_is_mailed_after_two_retries():
     with world_of(scenario(deployed=705, events=[{"at": 0, "stack": "round-crashes"}])) as world:
         world.advance_to(712)
-        runs = [f"{run.moment:%H:%M}" for run in world.invocations if run.event == {"step": "self-check"}]
+        runs = [f"{run.moment:%H:%M}" for run in world.invocations if run.event.get("step") == "self-check"]
         assert runs == ["14:00", "14:01", "14:03"]
         assert [(mail.kind, mail.minute) for mail in world.mails] == [("watchdog", 709)]
 

@@ -129,6 +129,6 @@ def _since(context: MailContext, incident: Incident, stopped: list[Removal]) -> 
     if any(record.has_never_worked and record.identity.pool in pools for record in context.state.failed):
         return "; new nodes of their pool bill, and do not work yet"
     opened_at = incident.opened_at or context.now
-    first = [removal.identity for removal in stopped if (removal.identity.started or opened_at) <= opened_at]
+    first = [removal.identity for removal in stopped if (removal.identity.started or removal.failed_since) < opened_at]
     rate = context.prices.bill((identity, timedelta()) for identity in first).usd_per_hour
     return f"; {dollars(rate)}/h has stopped" if rate else ""

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from gpu_backstop.core.alerts.notices import NoticeHistory, review
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause, System
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, Event, InstanceState, Machine, RepairEvents
+from gpu_backstop.core.failures.failure import bill_of
+from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, Event, InstanceState, Machine, Purpose, RepairEvents
 from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.signs_of_life import GpuPower, judge
@@ -32,7 +33,7 @@ from gpu_backstop.core.mail.watchdog import (
     sight_mail,
 )
 from gpu_backstop.core.pools.capping import PoolReport
-from gpu_backstop.core.removal.brakes import Breaker, Pause
+from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Outcome, Reboot, ReceiptSummary
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
@@ -63,7 +64,11 @@ WELL = [machine(number, "True") for number in (4, 5)]
 THREE = [machine(1), machine(2), machine(3)]
 TRACES = ReceiptSummary(("serve/llm",), (), "receipts/gpu-1/x.json")
 DELETED = Acted(RemovalAction.DELETE_CLAIM, at(55))
-TRIPPED = Breaker(tripped_at=at(45), limit=2)
+COUNTED = {
+    instance_id(n): CountedAction(Purpose.REMOVAL, at(45), f"gpu-{n}", "down: Ready=Unknown, NodeStatusUnknown")
+    for n in (1, 2)
+}
+TRIPPED = Breaker(COUNTED, tripped_at=at(45), limit=2)
 DENIED = ReadFailure(
     ReadFailureCause.FORBIDDEN, 'HTTP 403: nodes is forbidden: User "probe" cannot list resource "nodes"'
 )
@@ -95,7 +100,8 @@ def of_round(machines, steps, now=45, removals=(), traces=TRACES, blocked_at=Non
     plan = changed(seen.state, incident=incident(now)).plan(seen.policy, at(now))
     outcomes = {record.key: Outcome(step, traces) for record, step in zip(plan.due, steps, strict=True)}
     afterwards = changed(seen.state, incident=incident(now + 15))
-    return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked(blocked_at)))
+    bill = afterwards.incident_bill(seen.prices, seen.now)
+    return round_mail(changed(seen, state=afterwards), Report(plan, outcomes, blocked(blocked_at), bill=bill))
 
 
 def with_signs(state):
@@ -111,7 +117,9 @@ def with_reboot(state):
 
 
 def closed(seen, **found):
-    return closing_mail(seen, Report(changed(seen.state, incident=incident(60)).plan(seen.policy, at(60)), **found))
+    state = changed(seen.state, incident=incident(60))
+    ended = (state.tracker(seen.prices).of_removal(one, one.ended) for one in state.removals.values() if one.ended)
+    return closing_mail(seen, Report(state.plan(seen.policy, at(60)), bill=bill_of(ended), **found))
 
 
 def of_closing(machines, removals, **options):
@@ -171,6 +179,9 @@ MAILS = {
     "zonal-shift": lambda: of_notice([machine(1, taints=frozenset({ZONAL_SHIFT_TAINT})), *WELL]),
     "dry-run": lambda: of_round([*THREE, *WELL], [WouldAct(RemovalAction.DELETE_CLAIM)] * 3, dry_run=True),
     "paused": lambda: of_round([machine(1), *WELL], [Wait(BlockedBy.PAUSED)], pause=Pause("2026-12-09T04:00:00Z")),
+    "pause-ending": lambda: of_round(
+        [machine(1), *WELL], [Wait(BlockedBy.PAUSED)], pause=Pause("2026-12-09T03:10:00Z")
+    ),
     "breaker-and-reserved": lambda: of_round(
         [*map(reserved, (1, 2, 3)), *WELL],
         [DELETED, DELETED, Wait(BlockedBy.BREAKER)],
@@ -250,8 +261,8 @@ MAILS = {
         policy(),
         incident(60),
         ReadFailure(ReadFailureCause.UNREACHABLE, "Connection timed out"),
-        scan(THREE, 50)[1].values(),
-        PriceBook(policy()),
+        failed := list(scan(THREE, 50)[1].values()),
+        PriceBook(policy()).bill_for(failed, at(61)),
         at(61),
     ),
     "self-check": lambda: self_check_mail(
