@@ -143,7 +143,7 @@ class LedgerState:
 
     def incident_bill(self, prices: PriceBook, now: datetime) -> Bill:
         """All that the open incident's failures have cost, and what its removable nodes bill by the hour."""
-        so_far = bill_of(one for one in self.failures(prices, now) if one.incident and one.incident == self.incident.id)
+        so_far = bill_of(one for one in self.failures(prices, now) if self.incident.id in one.incidents)
         removable = (record for record in self.failed if is_removable(record, prices.policy, now))
         return replace(so_far.at_the_rate_of(prices.bill_for(removable, now)), is_partial=self.lacks_ended)
 

@@ -23,7 +23,7 @@ def test_a_pause_acknowledges_all_its_rounds_but_the_last():
         (50, "open", False),
         (65, "resolved", False),
     ]
-    assert "Will be removed at 03:04" in rig.mails[2].body
+    assert "Will be removed at 02:50" in rig.mails[2].body
 
 
 def test_a_notice_stays_open_until_its_node_has_recovered_and_a_hold_ends_its_page():
@@ -62,7 +62,7 @@ def test_what_the_bus_refused_is_put_by_the_next_probe_and_holds_up_nothing():
 
 
 def test_a_trip_outlasts_its_incident_names_its_nodes_and_resolves_at_the_reset():
-    rig = outage("reserved", "reserved", healthy=8)
+    rig = outage("reserved", "reserved", healthy=8, max_nodes=2)
     rig.wait_until(40)
     assert (rig.bus.open_alerts(), rig.mails[-1].kind) == ({"111122223333/us-east-1/prod/breaker"}, "clear")
     assert "It counted gpu-1, gpu-2 (down: Ready=Unknown" in rig.mails[0].body

@@ -65,4 +65,4 @@ def test_a_node_that_comes_back_after_our_reboot_is_recorded_as_rebooted():
     rig.fleet.recovers(rig.fleet.servers[0])
     rig.wait_until(40)
     assert recorded(rig) == [("gpu-1", "rebooted", 9)]
-    assert rig.failures()[0].incident in rig.mails[-1].body
+    assert rig.failures()[0].incidents[0] in rig.mails[-1].body

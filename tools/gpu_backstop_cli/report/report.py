@@ -54,7 +54,7 @@ class Report:
         request, (state, _) = self._request, with_recorded(backstop, backstop.ledger.read())
         failures = failures_in(request.period, backstop, state)
         if request.opened:
-            if not (of_incident := [failure for failure in failures if failure.incident == request.incident]):
+            if not (of_incident := [failure for failure in failures if request.incident in failure.incidents]):
                 raise Refused(f"No failure is recorded for the incident {request.incident} of {self._cluster}.")
             failures, self._timeline = iter(of_incident), timeline(of_incident, request.opened)
         self._rows, self._total = tabulate(failures, request.by)

@@ -92,7 +92,7 @@ def _row(failure: Failure) -> Row:
         *(failure.node, failure.machine, failure.pool or None, failure.instance_type or None, failure.finding),
         *(stamp(failure.began), stamp(failure.until) if failure.outcome else None, failure.outcome or ONGOING),
         *(
-            failure.incident,
+            max(failure.incidents, default=None),
             sums["node_minutes"],
             sums["usd"],
             sums["idle_usd"],

@@ -126,6 +126,6 @@ class Status:
         """Of the instances that this incident has stopped."""
         state, prices = self._of_incident, self._failed.prices
         ours = (one for one in state.ended.values() if one.machine in state.removals and one.outcome is Ending.REMOVED)
-        removed = [one for one in ours if one.incident == state.incident.id]
+        removed = [one for one in ours if state.incident.id in one.incidents]
         rates = prices.bill((state.removals[one.machine].identity, timedelta()) for one in removed)
         return bill_of(removed).at_the_rate_of(rates)

@@ -42,7 +42,7 @@ class Failure:
     usd: float | None  # None if it has no price
     basis: str
     reserved: bool = False
-    incident: str | None = None
+    incidents: tuple[str, ...] = ()  # oldest first
     receipt: str | None = None
     evidence: str = ""
     never_worked: bool = False

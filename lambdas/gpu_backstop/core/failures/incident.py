@@ -23,12 +23,12 @@ def late_additions(
     tracker: Tracker, incident: Incident, known: Collection[Failure], pools: Collection[str]
 ) -> list[Failure]:
     """What only a round can tell is the incident's. `pools` are those that churn, or have had a node due."""
-    if incident.opened_at is None:
+    if incident.opened_at is None or incident.id is None:
         return []
     failed_launches = [
-        replace(failure, incident=incident.id)
+        replace(failure, incidents=(incident.id,))
         for failure in known
-        if failure.outcome and failure.never_worked and not failure.incident and failure.pool in pools
+        if failure.outcome and failure.never_worked and not failure.incidents and failure.pool in pools
         if failure.until >= incident.opened_at - CHURN_WINDOW
     ]
     latest = {failure.machine: failure.until for failure in sorted(known, key=lambda failure: failure.until)}

@@ -14,14 +14,16 @@ from gpu_backstop.core.removal.eligibility import is_removable
 from gpu_backstop.core.removal.progress import Notified, Reboot, ReceiptSummary, Removal
 from gpu_backstop.core.removal.steps import RemovalAction
 
+_MOST_INCIDENTS = 20
+
 
 def with_incident(
     record: MachineRecord, before: MachineRecord | None, incident: str | None, policy: Policy, times: ScanTimes
 ) -> MachineRecord:
-    """A failure belongs to the latest incident during which its node was removable."""
-    earlier = before.incident if before and _goes_on(before, record, times) else None
-    latest = incident if incident and is_removable(record, policy, times.now) else earlier
-    return record if latest == record.incident else replace(record, incident=latest)
+    """A failure belongs to each incident during which its node was removable."""
+    earlier = before.incidents if before and _goes_on(before, record, times) else ()
+    incidents = _adding(earlier, incident if incident and is_removable(record, policy, times.now) else None)
+    return record if incidents == record.incidents else replace(record, incidents=incidents)
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,9 @@ class Tracker:
             return None
         is_gone = machine is None or not machine.may_be_running or not (machine.node or machine.instance)
         removal = self._removal(before.key, clock)
-        stopped = (machine.instance.stopped if machine and machine.instance else None) or (removal and removal.ended)
-        until = clock.since
-        if clock.failing:
-            until = max(until, min(stopped, times.now) if is_gone and stopped else times.previous)
+        stopped = machine.instance.stopped if is_gone and machine and machine.instance else None
+        last_known = max(times.previous, removal.ended or removal.at) if removal and is_gone else times.previous
+        until = max(clock.since, min(stopped or last_known, times.now)) if clock.failing else clock.since
         if self._is_only_a_boot(before, until) and not (is_gone and clock.failing):
             return None
         failure = self._failure(before, clock, until, times.previous)
@@ -69,7 +70,7 @@ class Tracker:
         return replace(
             self._priced(removal.identity, finding, *span, ended - removal.failed_since),
             outcome=Ending.GONE if removal.rung is RemovalAction.CORDON else Ending.REMOVED,
-            incident=removal.incident,
+            incidents=(removal.incident,),
             receipt=removal.traces.receipt,
             steps=_steps(removal),
         )
@@ -82,10 +83,10 @@ class Tracker:
         notified = self.notified.get(record.key)
         summaries: list[ReceiptSummary] = [removal.traces] if removal else []
         summaries += [one.summary for one in (reboot, notified) if one and one.at >= began]
-        is_in_incident = self.incident and is_removable(record, self.prices.policy, seen)
+        current = self.incident if is_removable(record, self.prices.policy, seen) else None
         return replace(
             self._priced(record.identity, finding, began, until, clock.elapsed(until)),
-            incident=self.incident if is_in_incident else record.incident or (removal.incident if removal else None),
+            incidents=_adding(record.incidents, removal.incident if removal else None, current),
             receipt=next((summary.receipt for summary in summaries if summary.receipt), None),
             evidence=record.fault.evidence if record.fault and record.finding is finding else "",
             never_worked=record.has_never_worked,
@@ -120,6 +121,10 @@ class Tracker:
         started = record.identity.started
         is_young = started is not None and until - started < record.rule(self.prices.policy).boot_grace
         return record.never_well and (is_young or bool(record.lifecycle_state))
+
+
+def _adding(incidents: tuple[str, ...], *more: str | None) -> tuple[str, ...]:
+    return tuple(sorted({*incidents, *filter(None, more)})[-_MOST_INCIDENTS:])
 
 
 def _billed_clock(record: MachineRecord) -> Clock | None:

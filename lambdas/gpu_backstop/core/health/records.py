@@ -71,7 +71,7 @@ class MachineRecord:
     zone_shifted: bool = False
     lifecycle_state: str = ""  # if its Auto Scaling group has set it aside
     deleted_at: datetime | None = None  # when its NodeClaim or Node was asked to go
-    incident: str | None = None  # that its failure belongs to
+    incidents: tuple[str, ...] = ()  # that its failure belongs to
     signs: SignsOfLife | None = None  # read by the round and by `status`, and never stored
 
     @property
