@@ -30,7 +30,8 @@ _SELF_CHECK_SECONDS = 10  # assumed, with its cold start
 # Nothing is charged for having these. What is charged for using them is counted from the calls.
 _FREE_TO_HAVE = ("IAM", "Lambda", "DynamoDB", "S3", "SNS", "SQS", "Logs", "Events", "StepFunctions", "EKS", "CDK")
 _FREE_CALLS = ("Describe", "GetManagedResource", "TerminateInstances")  # the last is the self-check's dry run
-_DAILY_CALLS = ("ListSubscriptions", "ListMetrics", "GetMetricData")  # the self-check's: under a cent a month in all
+# The self-check's: under a cent a month in all.
+_DAILY_CALLS = ("ListSubscriptions", "ListMetrics", "GetMetricData", "PutEvents", "PutObject", "Query")
 
 
 def measure() -> Iterator[Result]:

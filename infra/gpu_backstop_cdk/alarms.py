@@ -60,8 +60,9 @@ class Alarms(Construct):
         for what, alarm in watchdogs.items():
             alarm.alarm_name = alarm_name(self._cluster, what)
             alarm.alarm_actions = [mail.topic.topic_arn]
-        self.watchdog_arns = [self._arn(alarm_name(self._cluster, what)) for what in watchdogs]
-        mail.admit_alarms(self.watchdog_arns)
+        mail.admit_alarms([self._arn(alarm_name(self._cluster, what)) for what in watchdogs])
+        # Not a forwarder's own alarm: failing to forward its changes would set it off again, for ever.
+        self.forwarded_arns = [self._arn(alarm_name(self._cluster, what)) for what in Watchdog]
         self.all = [self._trigger(settings), *watchdogs.values()]
 
     def _trigger(self, settings: Settings) -> cloudwatch.CfnAlarm:

@@ -82,7 +82,7 @@ class GpuBackstop(Construct):
             forwarders=forwarders,
         )
         if forwarders:
-            route_to(self, forwarders, settings.cluster, alarms.watchdog_arns)
+            route_to(self, forwarders, settings.cluster, alarms.forwarded_arns)
         for forwarder in forwarders:
             permissions.grant_forwarder(forwarder, settings)
         incidents.start_on(alarms.trigger_arn)

@@ -8,7 +8,7 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.removal.brakes import Brakes, Breaker, CountedAction, admit, is_guarded
 
-_MOST_FAULT = 100  # all counted actions share one item of the ledger
+_MOST_NAMED, _MOST_FAULT = 25, 100  # all counted actions share one item of the ledger
 
 
 class BrakeCheck:
@@ -26,11 +26,11 @@ class BrakeCheck:
 
     def acquire(self, record: MachineRecord) -> bool:
         """Count a node's first action against the breaker. False if it has tripped meanwhile."""
-        fault = f"{record.fault.finding}: {record.fault.evidence}"[:_MOST_FAULT] if record.fault else ""
-        policy, action = (
-            self._backstop.policy,
-            CountedAction(self._what, self._backstop.now(), record.identity.name, fault),
-        )
+        policy, action = self._backstop.policy, CountedAction(self._what, self._backstop.now())
+        if record.fault and len(self.breaker.actions) < _MOST_NAMED:
+            action = replace(
+                action, node=record.identity.name, fault=f"{record.finding}: {record.fault.evidence}"[:_MOST_FAULT]
+            )
         if not is_guarded(record, policy.breaker):
             return True
 

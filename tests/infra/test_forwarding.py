@@ -1,6 +1,7 @@
 """The way from the bus to each forwarder."""
 
 import json
+import re
 
 import pytest
 from moto.events.models import EventPattern
@@ -32,6 +33,10 @@ def test_the_rules_take_this_clusters_alerts_and_watchdogs_and_nothing_else():
     assert not matches("OnAlert", {**alerts[0], "detail": {**alerts[0]["detail"], "cluster": "other"}})
     alarms = {event["detail"]["alarmName"] for event in events if matches("OnWatchdog", event)}
     assert alarms == {"gpu-backstop-prod-probe-dead", "gpu-backstop-prod-incident-failed"}
+    change = next(event for event in events if matches("OnWatchdog", event))
+    assert not matches(
+        "OnWatchdog", {**change, "resources": [re.sub("prod-.*", "prod-slack-failed", change["resources"][0])]}
+    )
 
 
 @pytest.mark.parametrize("name", ["Pagerduty", "Slack"])

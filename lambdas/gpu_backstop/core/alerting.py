@@ -69,9 +69,12 @@ def updates(state: LedgerState, policy: Policy, now: datetime) -> Iterator[Alert
     for alert in state.alerts.values():
         if alert.is_open and not _stands(alert, state, policy, now):
             yield resolution(alert, policy, now)
-        elif alert.action_needed and _is_all_held(alert, state, policy, now):
-            summary = subject_line(policy.cluster, f"The failed nodes of pool {alert.about} are held, no action needed")
-            yield Alert(alert.kind, alert.about, alert.at, summary)
+        elif (alert.action_needed or alert.is_held) and alert.is_held != _is_all_held(alert, state, policy, now):
+            change = "no longer held, action needed" if alert.is_held else "held, no action needed"
+            summary = subject_line(policy.cluster, f"The failed nodes of pool {alert.about} are {change}")
+            yield Alert(
+                alert.kind, alert.about, alert.at, summary, action_needed=alert.is_held, is_held=not alert.is_held
+            )
         elif not alert.is_sent:
             yield alert
     # A round's mail may have told of the trip, which outlasts the incident.

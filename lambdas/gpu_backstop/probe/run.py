@@ -1,6 +1,6 @@
 """Each minute: look, keep the clocks, tell what opens no incident, and see that an incident has its execution."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -41,7 +41,7 @@ class Probe:
         self._emit = emit
         self._state = ProbeState()  # what it will leave for the next
         self._can_mail = True
-        self._open: Collection[str] = ()  # the alerts that the ledger had
+        self._open: Mapping[str, bool] = {}  # the alerts that the ledger had, and whether each needs action
         self._sent: set[str] = set()
 
     def run(self) -> None:
@@ -55,7 +55,7 @@ class Probe:
         is_due, has_worked = False, False
         try:
             state = latest = ledger.read()
-            self._open = {name for name, alert in state.alerts.items() if alert.is_open}
+            self._open = {name: alert.action_needed for name, alert in state.alerts.items() if alert.is_open}
             if scan := self._scan(state):
                 # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
                 is_due = self._measure(scan) >= self._backstop.policy.alert_after
@@ -113,7 +113,7 @@ class Probe:
             logger.exception("cannot mail", subject=mail.subject, why=error_message(error))
             self._can_mail = False
         # A mail that cannot go is due again each minute. Its alerts go all the same, once.
-        news = [alert for alert in alerts if self._can_mail or alert.name not in self._open]
+        news = [alert for alert in alerts if self._can_mail or self._open.get(alert.name) != alert.action_needed]
         send_alerts(self._backstop, news)
         self._sent |= {alert.name for alert in news}
         return self._can_mail

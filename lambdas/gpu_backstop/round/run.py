@@ -173,8 +173,8 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
         return END
     incident = lock.change(lambda i: incidents.await_mail(incidents.open_(i), (), closing=False))
     state = replace(state, incident=incident)
-    failed = backstop.price_book(state).dearest_first(state.failed)
-    mail = blind_round_mail(backstop.site, policy, incident, failure, failed, _incident_bill(backstop, state), now)
+    failed, bill = backstop.price_book(state).dearest_first(state.failed), _incident_bill(backstop, state)
+    mail = blind_round_mail(backstop.site, policy, incident, failure, failed, bill, now, state.pause)
     return _announce(backstop, state, mail, None)
 
 

@@ -26,7 +26,7 @@ from gpu_backstop.resource_names import SELF_CHECK_OBJECT, DetailType
 TERMINATE_CHECK = "EC2: terminate instances"
 _DEPLOY_AGAIN = f"{RESTORE} If that changes nothing, a permissions boundary or an SCP denies it."
 _CHECK_THE_WAY = f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`."
-_BUS = "EventBridge: put events"
+_PROBE, _BUS = "The probe runs", "EventBridge: put events"
 
 
 def daily_check(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
@@ -37,15 +37,26 @@ def daily_check(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
     checks.append(Check(_BUS, backstop.bus.put(DetailType.SELF_CHECK, detail), _CHECK_THE_WAY))
     if any(check.problem for check in checks):
         send_alerts(backstop, [alert_of(self_check_mail(backstop.site, checks), AlertKind.SELF_CHECK, "", now)])
-    elif earlier := backstop.ledger.alert(AlertKind.SELF_CHECK):
-        send_alerts(backstop, [resolution(earlier, backstop.policy, now)])
+    else:
+        _resolve(backstop)
     return checks
 
 
 def fire_drill(backstop: Backstop, test_id: str) -> list[Check]:
+    """Its alert pages only if the probe runs, since it is the probe that resolves it."""
+    checks = _run_checks(backstop, ())
+    can_resolve = not any(check.problem for check in checks if check.name == _PROBE)
     summary = subject_line(backstop.policy.cluster, "TEST: a page from `gpu-backstop test`; it resolves by itself")
-    alert = Alert(AlertKind.TEST, test_id, backstop.now(), summary, action_needed=True)
-    return [*_run_checks(backstop, ()), Check(_BUS, send_alerts(backstop, [alert]), _CHECK_THE_WAY)]
+    alert = Alert(AlertKind.TEST, test_id, backstop.now(), summary, action_needed=can_resolve)
+    checks.append(Check(_BUS, send_alerts(backstop, [alert]), _CHECK_THE_WAY))
+    if not any(check.problem for check in checks):
+        _resolve(backstop)
+    return checks
+
+
+def _resolve(backstop: Backstop) -> None:
+    if earlier := backstop.ledger.alert(AlertKind.SELF_CHECK):
+        send_alerts(backstop, [resolution(earlier, backstop.policy, backstop.now())])
 
 
 def _run_checks(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
@@ -60,12 +71,11 @@ def _run_checks(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
 
 def _probe(backstop: Backstop) -> Check:
     """Its alarm mails only once, when it changes state."""
-    name = "The probe runs"
     try:
         dead = why_dead(backstop.ledger.read().probe, backstop.now())
     except STORAGE_ERRORS as error:
-        return Check(name, f"the ledger cannot be read: {error_message(error)}", _CHECK_THE_WAY)
-    return Check(name, dead.what, f"{dead.fix} `gpu-backstop doctor` prints the commands.") if dead else Check(name)
+        return Check(_PROBE, f"the ledger cannot be read: {error_message(error)}", _CHECK_THE_WAY)
+    return Check(_PROBE, dead.what, f"{dead.fix} `gpu-backstop doctor` prints the commands.") if dead else Check(_PROBE)
 
 
 def _storage(backstop: Backstop) -> Iterator[Check]:

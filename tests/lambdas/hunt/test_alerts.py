@@ -15,10 +15,14 @@ def told(rig, kind=""):
 def test_a_pause_acknowledges_all_its_rounds_but_the_last():
     rig = outage("group", healthy=8)
     rig.pause(40 * MINUTE)
+    rig.wait_until(17)
+    rig.outages.add("kubernetes")
+    rig.wait_until(24)
+    rig.outages.clear()
     rig.wait_until(66)
     assert [(minute, state, asks) for minute, _, state, asks in told(rig)] == [
         (5, "open", False),
-        (20, "open", False),
+        (21, "open", False),
         (35, "open", True),
         (50, "open", False),
         (65, "resolved", False),
@@ -26,16 +30,17 @@ def test_a_pause_acknowledges_all_its_rounds_but_the_last():
     assert "Will be removed at 02:50" in rig.mails[2].body
 
 
-def test_a_notice_stays_open_until_its_node_has_recovered_and_a_hold_ends_its_page():
+def test_a_notice_stays_open_until_its_node_has_recovered_and_pages_except_while_it_is_held():
     rig = outage("karpenter", fate="degrades", healthy=3)
     rig.wait_until(8)
-    rig.fleet.is_held(rig.fleet.servers[0], 60 * MINUTE)
-    rig.wait_until(12)
+    rig.fleet.is_held(rig.fleet.servers[0], 3 * MINUTE)
+    rig.wait_until(14)
     rig.fleet.recovers(rig.fleet.servers[0])
     rig.wait_until(30)
     assert [entry[1:] for entry in told(rig)] == [
         ("notice/gpu", "open", True),
         ("notice/gpu", "open", False),
+        ("notice/gpu", "open", True),
         ("notice/gpu", "resolved", False),
     ]
 
@@ -76,3 +81,13 @@ def test_a_round_that_crashes_pages():
     rig.hook = lambda call: "death" if call.caller == "round" and rig.now < 10 * MINUTE else None
     rig.wait_until(40)
     assert [entry[2:] for entry in told(rig)] == [("open", True), ("open", False), ("resolved", False)]
+
+
+def test_a_second_failure_pages_though_its_pool_has_a_quiet_notice_and_the_mail_cannot_go():
+    rig = outage("karpenter", fate="degrades", healthy=3)
+    rig.fleet.is_held(rig.fleet.servers[0], 90 * MINUTE)
+    rig.wait_until(10)
+    rig.outages.add("sns")
+    rig.fleet.degrades(rig.fleet.servers[1])
+    rig.wait_until(30)
+    assert [entry[2:] for entry in told(rig)] == [("open", False), ("open", True)]

@@ -48,14 +48,16 @@ def test_records_wait_in_the_ledger_while_their_table_refuses_and_the_mail_still
     assert (recorded(rig), rig.state().ended) == ([("gpu-1", "removed", 5)], {})
 
 
-def test_a_removal_is_recorded_though_the_probe_was_dead_until_the_incident_had_closed():
+@pytest.mark.parametrize("died", [4.5, 5.5])
+def test_a_removal_is_recorded_though_the_probe_was_dead_until_the_incident_had_closed(died):
     rig = outage("group", healthy=8)
-    rig.wait_until(5.5)
+    rig.wait_until(died)
     rig.outages.add("probe")
     rig.wait_until(25)
     rig.outages.clear()
     rig.wait_until(28)
     assert recorded(rig) == [("gpu-1", "removed", 5)]
+    assert "$4.59 was billed" in rig.mails[1].body
     assert rig.failures()[0].receipt in rig.s3.keys
 
 
@@ -66,3 +68,23 @@ def test_a_node_that_comes_back_after_our_reboot_is_recorded_as_rebooted():
     rig.wait_until(40)
     assert recorded(rig) == [("gpu-1", "rebooted", 9)]
     assert rig.failures()[0].incidents[0] in rig.mails[-1].body
+
+
+def test_a_failure_whose_clock_a_gap_restarts_is_not_called_recovered():
+    rig = outage("karpenter", fate="loses_its_gpus", healthy=3)
+    rig.wait_until(8)
+    rig.outages.add("kubernetes")
+    rig.wait_until(22)
+    rig.outages.clear()
+    rig.wait_until(24)
+    assert recorded(rig) == [("gpu-1", "unseen", 7)]
+
+
+def test_a_failure_that_lasts_through_two_incidents_is_one_record_that_names_both():
+    rig = outage("group", healthy=8, dry_run=True)
+    rig.wait_until(8)
+    rig.fleet.is_held(rig.fleet.servers[0], 20 * MINUTE)
+    rig.wait_until(32)
+    rig.fleet.is_terminated(rig.fleet.servers[0])
+    rig.wait_until(34)
+    assert [len(failure.incidents) for failure in rig.failures()] == [2]

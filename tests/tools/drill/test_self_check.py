@@ -49,3 +49,15 @@ def test_each_service_that_a_quiet_day_does_not_use_is_tried():
             with world.intercept(denied(operation, caller="round")):
                 assert [check.partition(":")[0] for check in failed(world)] == [name]
         assert "--revert-drift" in world.mails[-1].body
+
+
+def test_a_test_pages_only_if_the_probe_can_resolve_it_and_one_that_passes_resolves_the_self_check():
+    with deployed() as world:
+        world.happen(stack="probe-crashes")
+        world.advance(6)
+        assert (failed(world), world.run("test").exit_code) == (["The probe runs"], 1)
+        world.happen(stack="probe-works")
+        world.advance()
+        assert (world.run("test").exit_code, states(world)) == (0, ["open", "resolved"])
+        tests = [one for one in observations.alerts(world) if "/test/" in one["key"] and one["state"] == "open"]
+        assert [one["action_needed"] for one in tests] == [False, True]

@@ -25,6 +25,7 @@ class Alert:
     body: str = ""
     action_needed: bool = False
     is_open: bool = True
+    is_held: bool = False  # it needed action until its nodes were held
     is_sent: bool = False  # the bus has taken it
 
     @property

@@ -18,6 +18,7 @@ class Ending(StrEnum):
     REBOOTED = "rebooted"  # it recovered after our reboot
     REMOVED = "removed"  # by us
     GONE = "gone"  # stopped or terminated by someone else
+    UNSEEN = "unseen"  # it may have been well while we could not look, and its clock has started afresh
 
 
 @dataclass(frozen=True, slots=True)

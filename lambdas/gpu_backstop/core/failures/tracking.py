@@ -51,9 +51,8 @@ class Tracker:
             return None
         is_gone = machine is None or not machine.may_be_running or not (machine.node or machine.instance)
         removal = self._removal(before.key, clock)
-        stopped = machine.instance.stopped if is_gone and machine and machine.instance else None
-        last_known = max(times.previous, removal.ended or removal.at) if removal and is_gone else times.previous
-        until = max(clock.since, min(stopped or last_known, times.now)) if clock.failing else clock.since
+        stopped = _stop_time(machine, removal, times) if is_gone else times.previous
+        until = max(clock.since, min(stopped, times.now)) if clock.failing else clock.since
         if self._is_only_a_boot(before, until) and not (is_gone and clock.failing):
             return None
         failure = self._failure(before, clock, until, times.previous)
@@ -61,6 +60,8 @@ class Tracker:
             return replace(failure, outcome=Ending.REMOVED)
         if is_gone and clock.failing:
             return replace(failure, outcome=Ending.REPAIRED if _was_repaired(before, machine, failure) else Ending.GONE)
+        if clock.failing and after and after.fault:
+            return replace(failure, outcome=Ending.UNSEEN)
         was_rebooted = any(step.action == RemovalAction.REBOOT for step in failure.steps)
         return replace(failure, outcome=Ending.REBOOTED if was_rebooted else Ending.RECOVERED)
 
@@ -138,6 +139,16 @@ def _goes_on(before: MachineRecord, after: MachineRecord, times: ScanTimes) -> b
     if earlier is None or later is None:
         return False
     return later.first_failed <= earlier.since or (earlier.failing and later.first_failed < times.previous)
+
+
+def _stop_time(machine: Machine | None, removal: Removal | None, times: ScanTimes) -> datetime:
+    """EC2's word if it still has one, or else the latest that we know of."""
+    if machine and machine.instance and machine.instance.stopped:
+        return machine.instance.stopped
+    if removal is None:
+        return times.previous
+    was_terminated = removal.rung is RemovalAction.TERMINATE and removal.done
+    return removal.at if was_terminated else max(times.previous, removal.ended or removal.at)
 
 
 def _was_repaired(record: MachineRecord, machine: Machine | None, failure: Failure) -> bool:

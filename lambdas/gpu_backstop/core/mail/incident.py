@@ -57,10 +57,8 @@ class _RoundMail:
         self.tripped = context.breaker.tripped_at is not None and self.policy.breaker.enabled
         self.churning = [pool for pool in report.pools if pools.needs_action(pool)]
         self.next_round = context.state.incident.next_round_at(self.policy, self.now)
-        # A pause says that a person knows. One whose end cannot be read may be a slip, so it acknowledges nothing.
-        self.paused_until = context.pause.until if context.pause else None
-        self.is_acknowledged = self.paused_until is not None and self.paused_until > self.next_round
-        self.pause_runs_out = self.paused_until is not None and not self.is_acknowledged
+        self.is_acknowledged = context.pause is not None and context.pause.acknowledges(self.next_round)
+        self.pause_runs_out = bool(context.pause and context.pause.until) and not self.is_acknowledged
 
     def as_told(self, wait: Wait) -> Wait:
         """Throttling is usual at the start of a storm, and passes. A round later it needs a person."""

@@ -15,6 +15,7 @@ from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import headline
 from gpu_backstop.core.mail.report import reference
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.brakes import Pause
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
@@ -114,23 +115,27 @@ def blind_round_mail(
     failed: Sequence[MachineRecord],
     bill: Bill,
     now: datetime,
+    pause: Pause | None = None,
 ) -> Mail:
-    next_round = format_time(incident.next_round_at(policy, now), now)
+    """In a pause, it is the probe's own mail that asks for sight to be restored."""
+    next_round = incident.next_round_at(policy, now)
+    action_needed = not (pause and pause.acknowledges(next_round))
+    verdict = "action needed" if action_needed else "paused"
     return compose(
         MailKind.INCIDENT,
         site,
-        f"Incident open and the backstop is blind, {_CAUSES[failure.cause][0]}: action needed",
+        f"Incident open and the backstop is blind, {_CAUSES[failure.cause][0]}: {verdict}",
         [
             ["This round could not read the cluster, so it removed nothing and cannot call the cluster clean."],
             _when_sight_returns(policy),
             [
-                *_cause_and_fix(failure, f"Next mail at {next_round}."),
+                *_cause_and_fix(failure, f"Next mail at {format_time(next_round, now)}."),
                 *section("COST", cost_lines(bill)),
             ],
             ["FAILED WHEN LAST SEEN", *list_nodes(failed, now, lambda _: ())] if failed else [],
             [*_commands(site, failure.cause), *_pause(site, policy, now)],
         ],
-        action_needed=True,
+        action_needed=action_needed,
         ref=reference(incident),
     )
 

@@ -28,6 +28,10 @@ class Pause:
         """A time that cannot be read pauses: whoever wrote it wanted us to stop."""
         return self.until is None or now < self.until
 
+    def acknowledges(self, next_round: datetime) -> bool:
+        """A pause says that a person knows, until its last round. One whose end cannot be read may be a slip."""
+        return self.until is not None and self.until > next_round
+
 
 @dataclass(frozen=True, slots=True)
 class Reset:
