@@ -27,6 +27,8 @@ from gpu_backstop.core.times import parse_time
 Json = bytes | msgspec.Raw
 Strings = dict[str, str]
 _MAX_FLAWS = 3
+# DRA drivers that run beside a device plugin.
+_NO_ACCELERATORS = ("compute-domain.nvidia.com", "dra.net", "dra.cpu")
 _SUFFIXES = {"k": 1_000, "M": 1_000_000}
 
 
@@ -84,6 +86,7 @@ class _Object(Wire):
 
 class _SliceSpec(Wire):
     node_name: str | None = None
+    driver: str = ""
 
 
 class _Slice(Wire):
@@ -107,6 +110,7 @@ def parse_node(raw: Json) -> Node:
     flaws: list[str] = []
     provider_id = spec.provider_id or ""
     instance_id = instance_id_of(provider_id)
+    accelerators = _accelerators(status.capacity or {}, status.allocatable or {})
     node = Node(
         name=metadata.name,
         uid=metadata.uid or f"name:{metadata.name}",
@@ -118,7 +122,8 @@ def parse_node(raw: Json) -> Node:
         labels=metadata.labels or {},
         annotations=metadata.annotations or {},
         conditions=conditions_of(status, flaws),
-        accelerators=_accelerators(status.capacity or {}, status.allocatable or {}),
+        accelerators=accelerators,
+        has_renamed_gpus=not any(one.allocatable for one in accelerators.values()) and _offers_gpus(status.allocatable),
         heartbeat=_heartbeat(status),
         cordoned=bool(spec.unschedulable),
         taints=tuple(taint.key for taint in spec.taints) if spec.taints else (),
@@ -149,8 +154,9 @@ def parse_claim(raw: Json) -> NodeClaim:
 
 
 def node_of_slice(raw: Json) -> str:
-    """Raises one of `MALFORMED`."""
-    return _decode_slice(raw).spec.node_name or ""
+    """The Node whose accelerators it may offer, or "". Raises one of `MALFORMED`."""
+    spec = _decode_slice(raw).spec
+    return "" if spec.driver in _NO_ACCELERATORS else spec.node_name or ""
 
 
 def with_slices(node: Node, sliced_nodes: Callable[[], Container[str] | None]) -> Node:
@@ -219,6 +225,11 @@ def _accelerators(capacity: Mapping[str, str | int], allocatable: Mapping[str, s
             free = _quantity(allocatable.get(name, 0)) if allocatable else None
             found[name] = Accelerators(total or 0, total or 0 if free is None else free)
     return found
+
+
+def _offers_gpus(allocatable: Mapping[str, str | int] | None) -> bool:
+    offered = (name for name, amount in (allocatable or {}).items() if "/" in name and _quantity(amount))
+    return any(name.startswith("nvidia.com/") or "gpu" in name for name in offered)
 
 
 def _quantity(amount: str | int) -> int | None:

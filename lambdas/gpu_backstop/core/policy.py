@@ -27,6 +27,10 @@ from gpu_backstop.core.selectors import parse_selector
 
 # The alarm fires this much early, to absorb CloudWatch's delay; the execution waits out the rest.
 ALARM_LEAD = timedelta(minutes=2)
+# Those of the EKS node monitoring agent.
+AGENT_CONDITIONS = frozenset(
+    {"AcceleratedHardwareReady", "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"}
+)
 
 
 class Finding(StrEnum):
@@ -176,6 +180,12 @@ class OwnCondition(Section):
         if type_ == "Ready":
             raise ValueError("Ready is always watched, and makes a node `down`")
         return type_
+
+    @model_validator(mode="after")
+    def _refuse_health(self) -> Self:
+        if self.type in AGENT_CONDITIONS and self.status == "True":
+            raise ValueError(f"{self.type} is True on a healthy node; write {self.type}=False")
+        return self
 
 
 class Rule(Section):

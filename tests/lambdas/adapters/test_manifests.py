@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_backstop.adapters.manifests import MALFORMED, parse_claim, parse_node
+from gpu_backstop.adapters.manifests import MALFORMED, node_of_slice, parse_claim, parse_node
 from gpu_backstop.core.fleet.model import Accelerators, Machine
 from gpu_backstop.core.removal.eligibility import overdue_at
 from tests.lambdas.core.builders import at, instance_id, policy, scan
@@ -137,3 +137,22 @@ def test_a_malformed_nodeclaim_is_read_or_refused(path, value):
     except MALFORMED:
         return
     assert claim.instance_id in (instance_id(1), None)
+
+
+@pytest.mark.parametrize(
+    ("offered", "is_renamed"),
+    [
+        ({"nvidia.com/gpu": "0", "nvidia.com/h100": "8"}, True),
+        ({"nvidia.com/gpu": "0", "volcano.sh/vgpu-number": "80"}, True),
+        ({"nvidia.com/gpu": "0", "nvidia.com/h100": "0", "vpc.amazonaws.com/efa": "32"}, False),
+        ({"nvidia.com/gpu": "8"}, False),
+    ],
+)
+def test_gpus_under_a_name_that_we_do_not_know_are_noticed(offered, is_renamed):
+    raw = json.dumps({"metadata": {"name": "a"}, "status": {"capacity": offered, "allocatable": offered}})
+    assert parse_node(raw.encode()).has_renamed_gpus is is_renamed
+
+
+@pytest.mark.parametrize(("driver", "named"), [("gpu.nvidia.com", "a"), ("compute-domain.nvidia.com", "")])
+def test_a_slice_of_a_driver_that_offers_no_gpus_vouches_for_no_node(driver, named):
+    assert node_of_slice(json.dumps({"spec": {"driver": driver, "nodeName": "a"}}).encode()) == named

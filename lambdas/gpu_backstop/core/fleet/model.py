@@ -102,6 +102,7 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     accelerators: Mapping[str, Accelerators] = field(default_factory=dict)
+    has_renamed_gpus: bool = False  # it offers none of those, and a GPU resource of a name that we do not know
     heartbeat: datetime | None = None  # of a kubelet that reports Ready=False, by its own clock
     cordoned: bool = False
     taints: tuple[str, ...] = ()  # their keys

@@ -11,20 +11,20 @@ from gpu_backstop.core.policy import Finding
 
 
 def missing_accelerators(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
-    if not _passes_through(node):
+    if not _offers_under_other_names(node):
         yield from (_with_upgrade(fault, node) for fault in _missing(node, claim))
 
 
 def shows_no_accelerator(node: Node) -> Fault | None:
     """It has no such resource at all, as is normal while it boots."""
-    if node.slices is not Slices.NONE or node.accelerators or _passes_through(node):
+    if node.slices is not Slices.NONE or node.accelerators or _offers_under_other_names(node):
         return None
     return _with_upgrade(Fault(Finding.SUSPECT, "it has no accelerator resource, and no ResourceSlice names it"), node)
 
 
-def _passes_through(node: Node) -> bool:
-    """Virtual machines get its GPUs, under other names."""
-    return node.labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
+def _offers_under_other_names(node: Node) -> bool:
+    """As when virtual machines get its GPUs. The kubelet keeps the name that was used before, at 0."""
+    return node.has_renamed_gpus or node.labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
 
 
 def _missing(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
@@ -34,7 +34,7 @@ def _missing(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
         return
     if node.slices is Slices.SOME:
         return
-    if claim and node.is_accelerated and _waits_for_accelerator(node, claim):
+    if claim and node.is_accelerated and node.slices is not Slices.UNREADABLE and _waits_for_accelerator(node, claim):
         yield shown_by(Finding.NO_GPU, "NodeClaim Initialized", claim.conditions["Initialized"])
     for name, resource in node.accelerators.items():
         if resource.capacity:

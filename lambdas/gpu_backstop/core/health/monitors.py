@@ -15,11 +15,10 @@ from gpu_backstop.core.health.xids import (
     read_nvsentinel_xids,
     read_xids,
 )
-from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.policy import AGENT_CONDITIONS, Finding, Policy
 
 # The EKS node monitoring agent: False is a fault.
 GPU_CONDITION = "AcceleratedHardwareReady"
-AGENT_CONDITIONS = frozenset({GPU_CONDITION, "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"})
 CANNOT_REACH_DCGM = "DCGMError"
 _XID_REASON = re.compile(r"NvidiaXID[0-9]+(?:Error|Warning)")
 _HARMLESS_REASONS = {
@@ -28,7 +27,7 @@ _HARMLESS_REASONS = {
 }
 _HARMLESS_PART = re.compile(
     r"^(?:failed to|unable to|error)\b.{0,80}(?:DCGM|host ?engine)|^DCGM is not initialized|^host ?engine connection"
-    r"|health check system with error code 122$",
+    r"|^error watching fields|health check system with error code 122$",
     re.IGNORECASE,
 )
 
@@ -48,6 +47,15 @@ _MAX_XIDS = 4
 
 
 def reported_faults(node: Node, policy: Policy) -> Iterator[Fault]:
+    faults = list(_of_conditions(node, policy))
+    yield from faults
+    if (state := node.labels.get(NVSENTINEL_STATE)) in _NVSENTINEL_GAVE_UP:
+        # It also gives up on what it has no remedy for, such as an idle IMEX daemon.
+        is_harmless = bool(faults) and all(fault.finding is Finding.SUSPECT for fault in faults)
+        yield Fault(Finding.SUSPECT if is_harmless else Finding.DEGRADED, f"NVSentinel gave up ({state})")
+
+
+def _of_conditions(node: Node, policy: Policy) -> Iterator[Fault]:
     for name, condition in node.conditions.items():
         if own := [one for one in policy.conditions if one.type == name]:
             yield from (
@@ -57,8 +65,6 @@ def reported_faults(node: Node, policy: Policy) -> Iterator[Fault]:
             yield _agent_gpu_fault(condition) if name == GPU_CONDITION else shown_by(Finding.DEGRADED, name, condition)
         elif condition.status == "True" and (fault := _fault_if_true(name, condition)):
             yield fault
-    if (state := node.labels.get(NVSENTINEL_STATE)) in _NVSENTINEL_GAVE_UP:
-        yield Fault(Finding.DEGRADED, f"NVSentinel gave up ({state})")
 
 
 def cannot_reach_dcgm(node: Node) -> bool:
@@ -70,10 +76,12 @@ def _agent_gpu_fault(condition: Condition) -> Fault:
     """Its reason is only the newest fault."""
     reason, xids = condition.reason, read_xids(f"{condition.reason}; {condition.message}")
     names_xid = _XID_REASON.fullmatch(reason) is not None or (not reason and bool(xids))
+    parts = _parts(condition.message)
+    is_only_the_reason = reason == CANNOT_REACH_DCGM and len(parts) == 1
     is_harmless = (
         (names_xid or reason in _HARMLESS_REASONS)
         and all(map(is_application_level, xids))
-        and all(read_xids(part) or _HARMLESS_PART.search(part) for part in _parts(condition.message))
+        and (is_only_the_reason or all(read_xids(part) or _HARMLESS_PART.search(part) for part in parts))
     )
     said = "" if names_xid else _HARMLESS_REASONS.get(reason, reason)
     hidden = "after an earlier fault" if reason in _HARMLESS_REASONS and not (is_harmless or xids) else ""
@@ -88,13 +96,21 @@ def _fault_if_true(name: str, condition: Condition) -> Fault | None:
         return shown_by(Finding.SUSPECT, name, condition)
     if condition.reason != f"{name}IsNotHealthy" and not _NVSENTINEL_FAULT.fullmatch(name):
         return None
-    entries = _parts(condition.message)
+    entries = _whole_entries(name, _parts(condition.message))
     xids = tuple(dict.fromkeys(code for entry in entries for code in _xids_of(name, entry)))
     is_harmless = bool(entries) and all(_is_harmless(name, entry) for entry in entries)
     meaning = _say(xids) or (
         "the IMEX daemon is not running" if is_harmless and _IDLE_IMEX in condition.message else ""
     )
     return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, name, condition, meaning)
+
+
+def _whole_entries(name: str, parts: list[str]) -> list[str]:
+    """NVSentinel cuts a long message within an entry, and adds `;...`. What is left of that entry may name an Xid."""
+    if parts[-1:] != ["..."]:
+        return parts
+    is_telling = len(parts) <= 2 or not all(map(is_application_level, _xids_of(name, parts[-2])))
+    return parts[:-1] if is_telling else parts[:-2]
 
 
 def _is_harmless(name: str, entry: str) -> bool:

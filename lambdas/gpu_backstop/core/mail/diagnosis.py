@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from gpu_backstop.core.fleet.model import Event, Machine, Node, NodeClaim, NodeKind, RepairEvents
 from gpu_backstop.core.health.findings import termination_step
 from gpu_backstop.core.health.holds import HoldSource
-from gpu_backstop.core.health.monitors import AGENT_CONDITIONS, GPU_CONDITION
+from gpu_backstop.core.health.monitors import GPU_CONDITION
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
+from gpu_backstop.core.policy import AGENT_CONDITIONS
 from gpu_backstop.core.times import format_time
 
 _TOLERATION = timedelta(minutes=30)

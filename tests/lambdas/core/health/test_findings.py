@@ -52,6 +52,9 @@ def test_a_healthy_node_has_no_finding():
         ("NvidiaNVLinkError", xid(13), "degraded"),
         ("DCGMError", "failed to connect to DCGM", "suspect"),
         ("DCGMError", xid(13), "suspect"),
+        ("DCGMError", "the call timed out", "suspect"),
+        ("DCGMError", xid(79), "degraded"),
+        ("DCGMError", f"error watching fields: Timeout; {NO_DCGM}", "suspect"),
         ("NvidiaXID31Error", f"{xid(13)}; {xid(31)}", "suspect"),
         ("NvidiaXID94Error", "", "suspect"),
         ("", xid(13), "suspect"),
@@ -257,3 +260,38 @@ def test_ec2s_fault_stands_while_the_check_cannot_be_read_and_an_absent_one_is_n
     assert watch((0, unknown), until=0) is None
     assert watch((0, broken), (5, unknown), until=30).finding == "degraded"
     assert watch((0, broken), (5, well), until=30) is None
+
+
+def nvsentinel(message, name="GpuNvlinkWatch"):
+    return {name: condition("True", 0, f"{name}IsNotHealthy", message)}
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (f"{IMEX};...", "suspect"),
+        (f"{IMEX};ErrorCode:DCGM_FR_IM;...", "suspect"),
+        (f"{IMEX};GPU:4 Detected XID 79 for;...", "degraded"),
+        (f"ErrorCode:DCGM_FR_NVLINK_DOWN GPU:0;{IMEX};...", "degraded"),
+        ("ErrorCode:DCGM_FR_NVLINK_DOWN GPU:0;...", "degraded"),
+    ],
+)
+def test_a_message_that_was_cut_is_judged_by_what_is_left(message, expected):
+    assert finding(conditions=nvsentinel(message)) == expected
+
+
+def test_nvsentinel_giving_up_does_not_condemn_a_node_whose_conditions_are_harmless():
+    labels = {"dgxc.nvidia.com/nvsentinel-state": "remediation-failed"}
+    assert (finding(labels=labels, conditions=nvsentinel(IMEX)), finding(labels=labels)) == ("suspect", "degraded")
+
+
+@pytest.mark.parametrize("fields", [{"slices": Slices.UNREADABLE}, {"slices": Slices.NONE, "has_renamed_gpus": True}])
+def test_a_node_that_may_offer_its_gpus_in_another_way_is_only_stuck(fields):
+    waiting = condition("Unknown", 0, "ResourceNotRegistered", 'Resource "nvidia.com/gpu" was requested')
+    seen = changed(machine(ready="True", gpus=None, **fields), claim=claim(conditions={"Initialized": waiting}))
+    assert watch((0, seen), until=0).finding == "stuck"
+
+
+def test_a_condition_that_is_true_on_healthy_nodes_cannot_be_named_as_a_fault():
+    with pytest.raises(ValueError, match="write StorageReady=False"):
+        policy(conditions=["StorageReady"])
