@@ -206,3 +206,14 @@ def test_a_trial_that_launches_nothing_ends_the_cap_after_eight_hours():
     world.wait_until(10)
     pool.wants = 0
     assert values(world, pool, 10 * 60) == {TRIAL_AT: 192, TRIAL_AT + 8 * 60: 1000}
+
+
+def test_a_pause_quiets_a_capped_pools_page_and_its_end_brings_it_back():
+    world, _ = relaunch_loop("cpu")
+    world.wait_until(25)
+    world.pause(30 * MINUTE)
+    world.wait_until(60)
+    assert [(int(mail.minute), mail.action_needed) for mail in world.mails if mail.minute > 25] == [
+        (37, False),
+        (52, True),
+    ]

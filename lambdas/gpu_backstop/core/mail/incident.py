@@ -230,8 +230,7 @@ class _RoundMail:
 
     def requests(self) -> list[str]:
         if self.is_acknowledged:
-            next_mail = self.context.at(self.context.state.incident.quiet_until or self.next_round)
-            return [f"Nothing now: the pause shows that you know. The nodes bill meanwhile. Next mail at {next_mail}."]
+            return ["Nothing now: the pause shows that you know. Failed nodes bill meanwhile.", self.next_mail()]
         stuck = dict.fromkeys(one for one in self.stuck if not (one is BlockedBy.PAUSED and self.pause_runs_out))
         stuck |= {BlockedBy.BREAKER: None} if self.tripped and not self.policy.dry_run else {}
         stuck |= {BlockedBy.EC2_UNREADABLE: None} if self.context.snapshot.ec2_error else {}
@@ -244,10 +243,8 @@ class _RoundMail:
             keep = " To keep them, pause the backstop (below)." if may_go else ""
             requests.append(f"Find out why the nodes are silent.{keep}")
         requests += dict.fromkeys(line for pool in self.churning[:MOST_POOLS] for line in pools.requests(pool))
-        if quiet_until := self.context.state.incident.quiet_until:
-            return [*requests, f"Next mail at {self.context.at(quiet_until)}, or sooner if something changes."]
-        if requests:
-            return [*requests, f"Next mail at {at}."]
+        if requests or self.context.state.incident.quiet_until:
+            return [*requests, self.next_mail()]
         steps: list[Acted | Wait] = [*(step for _, step in self.acted), *self.waits.values()]
         deadlines = [step.terminate_at for step in steps if step.terminate_at]
         if not deadlines:
@@ -258,6 +255,11 @@ class _RoundMail:
         if last_resort == self.next_round and not has_more_to_come:
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
         return [f"Nothing now. Next mail at {at}. What still runs at {self.context.at(last_resort)} is terminated."]
+
+    def next_mail(self) -> str:
+        if quiet_until := self.context.state.incident.quiet_until:
+            return f"Next mail at {self.context.at(quiet_until)}, or sooner if something changes."
+        return f"Next mail at {self.context.at(self.next_round)}."
 
     def after_the_pause(self) -> list[str]:
         if not (self.pause_runs_out and (paused := self.waiting.get(BlockedBy.PAUSED))):

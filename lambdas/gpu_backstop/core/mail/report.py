@@ -24,6 +24,7 @@ class Report:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # one for each node that was due
     events: RepairEvents = field(default_factory=RepairEvents)
     pools: Sequence[PoolReport] = ()
+    is_acknowledged: bool = False  # by a pause
     bill: Bill = field(default_factory=Bill)  # of the whole incident
     freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
     waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
@@ -74,5 +75,6 @@ def has_news(report: Report) -> bool:
 
 
 def _standings(report: Report) -> tuple[str, ...]:
-    """It is news that a pool churns, and that the trial which a mail promised will not come."""
-    return tuple(f"{pool.churn.pool} {pool.blocked_by if pool.churn.is_capped else None}" for pool in report.pools)
+    """It is news that a pool churns, that a promised trial will not come, and that a pause begins or runs out."""
+    paused = " acknowledged" if report.is_acknowledged else ""
+    return tuple(f"{one.churn.pool} {one.blocked_by if one.churn.is_capped else None}{paused}" for one in report.pools)
