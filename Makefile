@@ -4,12 +4,15 @@ INSTALLED := .venv/installed
 # Only the Kubernetes client's asyncio half needs these, and the bundle leaves that out.
 ASYNC_ONLY := aiohappyeyeballs aiohttp aiohttp-retry aiosignal attrs frozenlist multidict propcache yarl
 
-.PHONY: drill test lint bench soak install pins
+.PHONY: drill test test-all lint bench soak install pins
 
 drill: $(INSTALLED)  ## Rehearse an outage, with no AWS account
 	@$(BIN)/gpu-backstop drill
 
-test: install  ## Run the tests
+test: install  ## Run the tests, but for the slowest
+	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
+
+test-all: install  ## Run them all
 	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(INSTALLED)  ## Check style, types and layers

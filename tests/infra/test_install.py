@@ -85,6 +85,7 @@ def cdk(tmp_path, environment, moto):
     return run
 
 
+@pytest.mark.slow
 def test_the_cdk_bootstraps_refuses_a_typo_and_deploys(cdk, moto):
     bootstrap = cdk("bootstrap")
     assert bootstrap.returncode == 0, bootstrap.stdout

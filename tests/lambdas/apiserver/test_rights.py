@@ -115,6 +115,7 @@ def test_the_printed_rbac_is_enough_for_resourceslices(deploy, wire):
     assert (work, set(wire.statuses(""))) == ({"dead plugin removed": True}, {200})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("right", NEEDS, ids="-".join)
 def test_something_is_lost_without_each_right(deploy, real, wire, right):
     actor, lost = right[0], NEEDS[right]

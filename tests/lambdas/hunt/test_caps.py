@@ -9,7 +9,7 @@ from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.core.pools.caps import CapState
 from testing.hunt.fleet import MINUTE
 from testing.hunt.loops import break_call, mend, relaunch_loop
-from tests.lambdas.hunt.stories import at_call
+from tests.lambdas.hunt.stories import at_call, mostly_slow
 
 KINDS = pytest.mark.parametrize(("limit", "own"), [("cpu", 1000), ("nodes", None), ("Launch", None)])
 CAPPED_AT, TRIAL_AT = 7, 67
@@ -56,7 +56,7 @@ def test_the_pool_is_capped_before_its_nodes_go_so_none_is_launched_again(limit,
 
 
 @KINDS
-@pytest.mark.parametrize("fault", ["error", "timeout", "death"])
+@pytest.mark.parametrize("fault", mostly_slow(["error", "timeout", "death"], "death"))
 def test_whichever_write_fails_the_pool_ends_with_its_own_limit(limit, own, fault):
     def begin():
         world, pool = relaunch_loop(limit, own, repeat_every=30 * MINUTE)

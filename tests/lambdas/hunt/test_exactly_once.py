@@ -7,7 +7,7 @@ import pytest
 
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rig import FAULTS
-from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
+from tests.lambdas.hunt.stories import at_call, calls_of, mostly_slow, outage, whenever
 
 BOTH_KINDS = [("delete-claim", "gpu-1"), ("terminate", "gpu-1"), ("terminate", "gpu-2")]
 
@@ -72,12 +72,11 @@ def test_the_undisturbed_story():
     assert len(rig.s3.keys) == 2
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", mostly_slow(FAULTS, "error", "death"))
 def test_any_one_call_may_fail(fault):
     calls = list(one_of_each(calls_of(both_kinds(), 29)))
     assert {call.caller for _, call in calls} == {"probe", "claim", "round", "state-machine", "mailed"}
-    # Throttling takes an error's path nearly everywhere, and a hang a death's, so those two share the calls.
-    for index, call in {"throttle": calls[::2], "hang": calls[1::2]}.get(fault, calls):
+    for index, call in calls:
         rig = both_kinds()
         at_call(rig, index, lambda: fault)
         with blaming(call):
@@ -126,7 +125,7 @@ def test_a_notice_may_be_doubled_but_is_never_lost_and_its_reminder_follows(faul
             assert rig.state().probe.told.last_digest  # reminders are counted from it
 
 
-@pytest.mark.parametrize("intruder", ["probe", "rival", "twin"])
+@pytest.mark.parametrize("intruder", mostly_slow(["probe", "rival", "twin"], "twin"))
 def test_anything_may_run_between_any_two_calls_up_to_the_first_mail(intruder):
     """A rival is a second execution. A twin is the holder's own round, retried while it still runs."""
     for index, call in one_of_each(calls_of(both_kinds(), 5)):

@@ -24,7 +24,10 @@ from tests.tools.cli.surroundings import (
     subnet,
 )
 
-CLI_ONLY = {"notification-endpoint": "endpoint", "cidr": "cidr-ip", "protocol": "ip-protocol", "port": "from-port"}
+CLI_ONLY = {
+    "sns": {"notification-endpoint": "endpoint"},
+    "ec2": {"cidr": "cidr-ip", "protocol": "ip-protocol", "port": "from-port"},
+}
 
 
 @pytest.fixture
@@ -47,7 +50,7 @@ def assert_fits_the_api(world, command):
         meta = world.client(service).meta
         shape = meta.service_model.operation_model(meta.method_to_api_mapping[verb.replace("-", "_")]).input_shape
         flags = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
-        flags = {CLI_ONLY.get(flag, flag) for flag in flags}
+        flags = {CLI_ONLY[service].get(flag, flag) for flag in flags} if service in CLI_ONLY else flags
         assert flags - {"region", "query", "output"} <= {xform_name(name, "-") for name in shape.members}
         assert {xform_name(name, "-") for name in shape.required_members} <= flags
 

@@ -47,6 +47,7 @@ def test_with_no_argument_it_tells_the_built_in_story_with_each_mail_in_full():
     assert "Playing 80 minutes" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_second_run_prints_one_json_object_without_starting_the_cdk(tmp_path):
     with sealed():
         templates.template_for(scenario().settings)

@@ -34,6 +34,7 @@ def billed(settings):
         return sum(len(machine.minutes_down) for machine in world.fleet.machines.values()), story.tell(world).plain
 
 
+@pytest.mark.slow
 def test_a_cap_cuts_eight_hours_of_a_bad_ami_to_under_30_percent_and_no_saving_is_claimed_without():
     (uncapped, told), (capped, _) = billed({}), billed(CAP)
     assert capped <= 0.3 * uncapped

@@ -31,6 +31,7 @@ def drill(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_built_in_outage_plays_to_its_end_with_the_chosen_clusters_timings(drill):
     clusters = ["serve", {"cluster": "train", "alert_after": "90m"}]
     result = drill({**REAL, "clusters": clusters}, "--cluster", "train", "--json")

@@ -9,9 +9,18 @@ from tests.tools.drill.billing import assert_closing_costs_are_what_the_world_bi
 from tests.tools.drill.worlds import SILENT, outage, world_of
 
 EXAMPLES = sorted((ROOT / "examples/scenarios").glob("*.yaml"))
+LONG_AND_ESSENTIAL = ("churn", "dry-run", "holds", "karpenter-down", "pause", "silent-but-working")
 
 
-@pytest.mark.parametrize("path", [*EXAMPLES, files("gpu_backstop_drill") / "outage.yaml"], ids=lambda path: path.stem)
+def case(path):
+    plot = read_scenario(path).plot
+    is_long = plot.minutes - max(plot.deployed, 0) > 80 and path.stem not in LONG_AND_ESSENTIAL
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if is_long else [])
+
+
+@pytest.mark.parametrize(
+    "path", [*map(case, EXAMPLES), pytest.param(files("gpu_backstop_drill") / "outage.yaml", id="outage")]
+)
 def test_the_outcome_is_the_expected_one(path):
     scenario = read_scenario(path)
     assert scenario.plot.expect

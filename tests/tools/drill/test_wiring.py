@@ -77,6 +77,7 @@ def test_a_wrong_wait_mails_at_the_wrong_time():
     assert "expected incident 5, clear 7; got incident 7" in failures(wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [
@@ -91,6 +92,7 @@ def test_a_broken_path_from_the_alarm_is_not_hidden_by_the_probe_stepping_in(edi
     assert "the first execution was started by probe, not by the alarm" in failures(edit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
@@ -132,6 +134,7 @@ def test_an_alarm_that_the_topics_policy_shuts_out_fails_the_drill():
     assert "the topic's policy does not let the alarm gpu-backstop-prod-probe-dead publish" in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", [dropping("AWS::SNS::Subscription"), dropping("AWS::EKS::AccessEntry", "Probe")])
 def test_without_a_subscriber_or_an_access_entry_no_incident_is_mailed(edit):
     assert "expected incident 5, clear 7; got " in failures(edit)
@@ -159,6 +162,7 @@ def test_what_is_not_modelled_is_refused(edit, feature):
     assert feature in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "deployment",
     [

@@ -131,6 +131,7 @@ def test_the_self_check_runs_at_two_in_the_afternoon_and_its_crash_is_mailed_aft
         assert [(mail.kind, mail.minute) for mail in world.mails] == [("watchdog", 709)]
 
 
+@pytest.mark.slow
 def test_a_long_incident_is_handed_over_daily_without_missing_a_round():
     played = outage(settings={"dry_run": True, "repeat_every": "3h"}, minutes=28 * 60)
     template = template_for(played.settings)
