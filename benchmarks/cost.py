@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.account import world_of
 from benchmarks.results import Result, under
 from benchmarks.scale import probe_canned
-from gpu_backstop.resource_names import METRIC_NAMESPACE
+from gpu_backstop.resource_names import METRIC_NAMESPACE, Metric
 from gpu_backstop_drill.calls import KUBERNETES, Call, Proceed
 from gpu_backstop_drill.site import Json
 from gpu_backstop_drill.templates import template_for
@@ -75,7 +75,9 @@ def _month(nodes: int) -> dict[str, float]:
             began = len(world.invocations)
             world.invoke("round", {"step": "self-check"})
             add(HOURS / 24, _SELF_CHECK_SECONDS, began)
-        usage["Custom metrics"] = sum(series.namespace == METRIC_NAMESPACE for series in world.aws.metrics.points)
+        # CloudWatch bills a metric for the hours in which it is sent, and the self-check's is sent once a day.
+        ours = (series for series in world.aws.metrics.points if series.namespace == METRIC_NAMESPACE)
+        usage["Custom metrics"] = sum(1 / 24 if series.name == Metric.SELF_CHECK_FAILED else 1 for series in ours)
         usage["Alarms"] = sum(map(_alarms, template_for(world.scenario.settings)["Resources"].values()))
     return usage
 
