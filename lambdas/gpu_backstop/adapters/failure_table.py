@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gpu_backstop.adapters.items import decode, encode
 from gpu_backstop.adapters.table import Item, Key, Table
-from gpu_backstop.core.failures.failure import KEPT_FOR, Failure
+from gpu_backstop.core.failures.failure import KEPT_FOR, Failure, counted_once
 from gpu_backstop.core.times import write_time
 
 _PARTITION = "failure"
@@ -29,4 +29,4 @@ class FailureTable:
 
     def that_began(self, since: datetime | None, until: datetime) -> Iterator[Failure]:
         items = self._table.between(_PARTITION, write_time(since) if since else "0", f"{write_time(until)}~")
-        return (decode(item, Failure) for item in items)
+        return counted_once(decode(item, Failure) for item in items)

@@ -79,6 +79,11 @@ def test_a_failure_is_shared_between_its_months_and_reserved_and_unpriced_ones_s
     assert [(row["pool"], row["usd"]) for row in rows] == [("p", 30), ("q", None)]
 
 
+def test_minutes_that_two_records_of_one_machine_share_are_counted_once(world):
+    store(FAILURE, replace(FAILURE, began=NEW_YEAR + 2 * HOUR, until=NEW_YEAR + 6 * HOUR))
+    assert list(report(world, "report", "--since", "2025-12-01")["total"].values()) == [2, 420, 70, 0, 0]
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "1e5", "12-01", '=a,"b"\n=c'])
 def test_a_cell_stays_text_in_a_spreadsheet(world, text):
     store(replace(FAILURE, pool=text))

@@ -1,6 +1,6 @@
 """One failure of one machine. Once it has ended, this is its stored record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -63,6 +63,16 @@ class Failure:
             return None
         share = overlap / (self.until - self.began)
         return replace(self, failed_for=self.failed_for * share, usd=self.usd and self.usd * share)
+
+
+def counted_once(oldest_first: Iterable[Failure]) -> Iterator[Failure]:
+    """A failure may be dated from a deletion that began in its machine's previous one, which keeps those minutes."""
+    counted_until: dict[str, datetime] = {}
+    for failure in oldest_first:
+        since = counted_until.get(failure.machine, failure.began)
+        counted_until[failure.machine] = max(since, failure.until)
+        if rest := failure if since <= failure.began else failure.within(since, failure.until):
+            yield rest
 
 
 def bill_of(failures: Iterable[Failure]) -> Bill:
