@@ -38,12 +38,16 @@ _UNUSED = (
     ".lock",
     "boto3/examples",
     "botocore/data/*/*/examples-1.json",
-    "kubernetes/aio",
     "*.dist-info/RECORD",  # lists the scripts in bin, whose first line names this machine's Python
     "**/__pycache__",
+    # The functions read raw JSON, so of the Kubernetes client they need only its transport and its quantities.
+    *(f"kubernetes/{part}" for part in ("aio", "config", "dynamic", "informer", "leaderelection", "stream", "watch")),
+    "kubernetes/client/api",
+    "kubernetes/client/models/[!_]*",
+    # These two only import the rest. Without them, Python takes their folders for namespace packages.
+    "kubernetes/__init__.py",
+    "kubernetes/utils/__init__.py",
 )
-# Most of the Kubernetes client is typed models and APIs, loaded on first use. The functions read raw JSON.
-_NOT_WORTH_COMPILING = r"kubernetes[/\\]client[/\\](api|models)[/\\](?!__init__)"
 
 
 class BundlingFailed(RuntimeError):
@@ -78,7 +82,7 @@ def build(folder: Path, target: Target = LAMBDA) -> bool:
     if python := _find_python(target.python):
         # Lambda's disk is read-only, so what is not compiled here is compiled at every cold start.
         # A zip file keeps no exact times, so the bytecode must not be checked against them.
-        options = ("-q", "-j", "0", "--invalidation-mode", "unchecked-hash", "-x", _NOT_WORTH_COMPILING)
+        options = ("-q", "-j", "0", "--invalidation-mode", "unchecked-hash")
         _run(python, "-I", "-m", "compileall", *options, "-s", folder, "-p", "/var/task", folder)
     return python is not None
 

@@ -6,10 +6,12 @@ import zipfile
 import pytest
 
 from gpu_backstop_cdk import bundle
+from gpu_backstop_drill.loopback import Response, listening
 
 pytestmark = pytest.mark.xdist_group("bundle")
 
 THIS_MACHINE = bundle.Target(python=f"{sys.version_info.major}.{sys.version_info.minor}")
+NODE_POOL = b'{"metadata": {"name": "gpu"}, "spec": {"limits": {"cpu": "1k"}}}'
 COLD_START = """
 import pkgutil, sys
 from importlib import import_module
@@ -20,14 +22,19 @@ sys.addaudithook(lambda event, given: event == "compile" and compiled.append(str
 
 import boto3
 import gpu_backstop
+from gpu_backstop.adapters.cluster import Cluster
+from gpu_backstop.adapters.kube_http import Kube, connect
 from gpu_backstop.handlers import probe, round
-from kubernetes.client import ApiClient, Configuration
+from kubernetes.client import Configuration
 
 for module in pkgutil.walk_packages(gpu_backstop.__path__, "gpu_backstop."):
     import_module(module.name)
-ApiClient(Configuration())
+cluster = Cluster(Kube(lambda: connect(Configuration(host=sys.argv[2]), lambda: "Bearer token")))
+pool = cluster.node_pool("gpu")
+assert pool.value.amount == 1000
+cluster.set_limit(pool, None, None)
 session = boto3.Session(aws_access_key_id="testing", aws_secret_access_key="testing", region_name="us-east-1")
-for service in sys.argv[2:]:
+for service in sys.argv[3:]:
     session.client(service)
 ec2 = session.client("ec2").meta.service_model
 assert "IncludeManagedResources" in ec2.shape_for("DescribeInstancesRequest").members
@@ -43,9 +50,10 @@ def archive(tmp_path_factory):
 def test_the_handlers_start_from_the_bundle_alone_and_compile_nothing(archive, tmp_path):
     with zipfile.ZipFile(archive.path) as packed:
         packed.extractall(tmp_path)
-    command = [sys.executable, "-I", "-S", "-B", "-c", COLD_START, tmp_path, *bundle.SERVICES]
-    environment = {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    environment = {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "*"}
+    with listening(lambda _: Response(200, NODE_POOL)) as url:
+        command = [sys.executable, "-I", "-S", "-B", "-c", COLD_START, tmp_path, url, *bundle.SERVICES]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stdout) == (0, "[]\n"), result.stderr
 
 
