@@ -48,6 +48,9 @@ class Kube(_Service):
 
         return self.rig.call(self.name, f"list {kind}", listing, "nodeclaims" if kind == "nodeclaims" else None)
 
+    def items_as(self, _type, path):
+        return self.items(path)
+
     def request(self, method, path, *, body=None):
         kind, name = path.split("/")[-2:]
         return self.rig.call(self.name, f"{method.lower()} {kind}", lambda: self._serve(method, kind, name, body))

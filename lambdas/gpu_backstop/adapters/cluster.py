@@ -1,14 +1,22 @@
 """What the backstop asks of the cluster. Every write names the uid and resourceVersion that were read."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
-from gpu_backstop.adapters.manifests import MALFORMED, Json, node_of_slice, parse_claim, parse_node, with_slices
+from gpu_backstop.adapters.manifests import (
+    MALFORMED,
+    Json,
+    Manifest,
+    node_of_slice,
+    parse_claim,
+    parse_node,
+    with_slices,
+)
 from gpu_backstop.adapters.pool_manifests import metadata_if_waiting_for_gpus, parse_node_pool
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import (
@@ -25,6 +33,7 @@ from gpu_backstop.core.fleet.pools import CAP_MARK, Pool, Quantity
 from gpu_backstop.core.rbac import Resource, Right
 from gpu_backstop.core.times import parse_time
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _KARPENTER = "/apis/karpenter.sh/v1"
@@ -52,9 +61,12 @@ class Cluster:
     def over_nodes(self, fold: Callable[[Iterator[Node]], _Result]) -> _Result:
         """Stream one consistent listing of the Nodes through `fold`, which is called anew if the listing expires."""
         sliced = cache(self._sliced_nodes)  # listed only if some Node needs it, and then once
-        return self._over(
-            _PATHS[Resource.NODES], lambda items: fold(with_slices(parse_node(raw), sliced) for raw in items)
-        )
+
+        def nodes() -> Iterator[Node]:
+            items = self._kube.items_as(Manifest, _PATHS[Resource.NODES])
+            return (with_slices(parse_node(item), sliced) for item in items)
+
+        return _over(nodes, fold)
 
     def claims(self, instance_ids: Container[str | None], names: Collection[str | None] = (None,)) -> list[NodeClaim]:
         """The NodeClaims of these instances; none in a cluster without Karpenter.
@@ -66,11 +78,11 @@ class Cluster:
         def theirs(items: Iterator[msgspec.Raw]) -> list[NodeClaim]:
             return [claim for claim in map(_claim, items) if claim.instance_id in instance_ids]
 
+        path = _PATHS[Resource.NODECLAIMS]
         try:
             if None in names or len(names) > _FEW_CLAIMS:
-                return self._over(_PATHS[Resource.NODECLAIMS], theirs)
+                return _over(partial(self._kube.items, path), theirs)
             selectors = (f"metadata.name={_escape(name)}" for name in sorted(filter(None, names)))
-            path = _PATHS[Resource.NODECLAIMS]
             return [claim for one in selectors for claim in theirs(self._kube.items(path, fieldSelector=one))]
         except NotFound:
             return []
@@ -161,21 +173,13 @@ class Cluster:
         except NotFound:
             return
 
-    def _over(self, path: str, fold: Callable[[Iterator[msgspec.Raw]], _Result], **query: str) -> _Result:
-        for _ in range(_LIST_ATTEMPTS - 1):
-            try:
-                return fold(self._kube.items(path, **query))
-            except Expired:
-                continue  # the token in the refusal would resume, but from another snapshot
-        return fold(self._kube.items(path, **query))
-
     def _sliced_nodes(self, selector: str = "") -> set[str] | None:
         """The Nodes that a ResourceSlice names; None if that cannot be read. A cluster without the API has none."""
         query = {"fieldSelector": selector} if selector else {}
         for version in _SLICE_VERSIONS:
             path = _PATHS[Resource.RESOURCESLICES].replace("/v1/", f"/{version}/")
             try:
-                return self._over(path, lambda items: set(map(node_of_slice, items)), **query)
+                return _over(partial(self._kube.items, path, **query), lambda items: set(map(node_of_slice, items)))
             except NotFound:
                 continue
             except (ClusterError, *MALFORMED):
@@ -226,6 +230,15 @@ class Cluster:
 def event_time(event: Mapping[str, Any]) -> str:
     series = event.get("series") or {}
     return str(series.get("lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime") or "")
+
+
+def _over(listing: Callable[[], Iterator[_Item]], fold: Callable[[Iterator[_Item]], _Result]) -> _Result:
+    for _ in range(_LIST_ATTEMPTS - 1):
+        try:
+            return fold(listing())
+        except Expired:
+            continue  # the token in the refusal would resume, but from another snapshot
+    return fold(listing())
 
 
 def _claim(raw: Json) -> NodeClaim:

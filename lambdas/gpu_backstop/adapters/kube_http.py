@@ -1,22 +1,31 @@
 """Raw requests to a Kubernetes API server, with our own errors for the answers that callers handle."""
 
+import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import urllib3
 from kubernetes.client import ApiClient, ApiException, Configuration
 
+from gpu_backstop.adapters.manifests import MALFORMED
 from gpu_backstop.core.alerts.outages import ReadFailure, ReadFailureCause
+
+_Item = TypeVar("_Item")
 
 PAGE_SIZE = 500
 _TIMEOUT = (3, 15)  # to connect, and between bytes
 _STALE_AFTER_SECONDS = 120
+# Built-in kinds name the next page before the `[` of their items. Custom resources name it after them.
+_EARLY_TOKEN = re.compile(rb'[^[]*"continue": ?"([\w-]+)"')
+_HEAD_BYTES = 1024
 
 
 class _Retry(urllib3.Retry):
@@ -76,8 +85,8 @@ class _Cursor(msgspec.Struct):
     token: str | None = msgspec.field(default=None, name="continue")
 
 
-class _Page(msgspec.Struct):
-    items: list[msgspec.Raw] | None  # required: an answer without it must not pass for an empty cluster
+class _Page(msgspec.Struct, Generic[_Item]):
+    items: list[_Item] | None  # required: an answer without it must not pass for an empty cluster
     metadata: _Cursor = msgspec.field(default_factory=_Cursor)
 
 
@@ -131,50 +140,72 @@ class Kube:
         body: Mapping[str, Any] | None = None,
         accept: str = "application/json",
     ) -> bytes:
+        return self._read(self._send(method, path, query or {}, body, accept))
+
+    def items(self, path: str, *, accept: str = "application/json", **query: str) -> Iterator[msgspec.Raw]:
+        """Every item of a list, undecoded."""
+        return self.items_as(msgspec.Raw, path, accept=accept, **query)
+
+    def items_as(
+        self, type_: type[_Item], path: str, *, accept: str = "application/json", **query: str
+    ) -> Iterator[_Item | msgspec.Raw]:
+        """Every item of a list, one page in memory at a time. The server prepares the next while we read this one.
+
+        If an item is not of this type, its whole page comes undecoded, so that it hides none of the others.
+        """
+        with ExitStack() as responses, ThreadPoolExecutor(max_workers=1) as sender:
+
+            def send(**paging: str) -> urllib3.HTTPResponse:
+                response = self._send("GET", path, {"limit": PAGE_SIZE, **query, **paging}, None, accept)
+                responses.callback(response.close)  # the listing may end before this page is read
+                return response
+
+            @cache
+            def ask_for(token: str) -> Future[urllib3.HTTPResponse]:
+                return sender.submit(send, **{"continue": token})
+
+            response: urllib3.HTTPResponse | None = send()
+            while response:
+                head = self._read(response, _HEAD_BYTES)
+                if early := _EARLY_TOKEN.match(head):
+                    ask_for(early[1].decode())
+                page = _decode_page(type_, path, head + self._read(response))
+                following = ask_for(page.metadata.token) if page.metadata.token else None
+                yield from page.items or ()
+                del page
+                response = following.result() if following else None
+
+    def _send(
+        self, method: str, path: str, query: Mapping[str, str | int], body: Mapping[str, Any] | None, accept: str
+    ) -> urllib3.HTTPResponse:
+        """Returns once the answer has begun, with its body unread."""
         connection = self._live_connection()
         headers = {"Accept": accept, "Accept-Encoding": "gzip" if connection.compressed else "identity"}
         if authorization := connection.authorization():
             headers["Authorization"] = authorization
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        try:
+        with self._on_the_network():
             _, url, headers, _, _ = connection.client.param_serialize(
-                method, path, query_params=list((query or {}).items()), header_params=headers
+                method, path, query_params=list(query.items()), header_params=headers
             )
-            response = connection.client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
-            data: bytes = response.response.data
+            answer = connection.client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
+        response: urllib3.HTTPResponse = answer.response
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(response.status, self._read(response))
+        return response
+
+    def _read(self, response: urllib3.HTTPResponse, at_most: int | None = None) -> bytes:
+        with self._on_the_network():
+            return response.read(at_most)
+
+    @contextmanager
+    def _on_the_network(self) -> Iterator[None]:
+        try:
+            yield
         except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
             self._connection = None  # the cluster may have been made again, with another endpoint and CA
             raise _unreachable(error) from error
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refusal(response.status, data)
-        return data
-
-    def items(self, path: str, *, accept: str = "application/json", **query: str) -> Iterator[msgspec.Raw]:
-        """Every item of a list, two pages in memory at a time. The next page downloads while the caller works."""
-
-        def fetch(token: str | None) -> _Page:
-            paging = {"limit": str(PAGE_SIZE), **query, **({"continue": token} if token else {})}
-            try:
-                return msgspec.json.decode(self.request("GET", path, query=paging, accept=accept), type=_Page)
-            except msgspec.MsgspecError as error:
-                raise ClusterError(ReadFailureCause.API_ERROR, f"{path} did not answer with a list: {error}") from error
-
-        def fetch_after(earlier: Future[_Page]) -> _Page:
-            token = earlier.result().metadata.token
-            return fetch(token) if token else _Page(items=None)
-
-        page = fetch(None)
-        if token := page.metadata.token:
-            with ThreadPoolExecutor(max_workers=1) as downloader:
-                following = downloader.submit(fetch, token)
-                while page.metadata.token:
-                    yield from page.items or ()
-                    del page
-                    # Queued before its token is known. Otherwise its request would wait while the caller holds the GIL.
-                    after = downloader.submit(fetch_after, following)
-                    page, following = following.result(), after
-        yield from page.items or ()
 
     def _live_connection(self) -> Connection:
         """Lambda and NAT gateways drop idle sockets unannounced, and a write that meets one is not repeated."""
@@ -183,6 +214,15 @@ class Kube:
         if self._used_at - idle_since > _STALE_AFTER_SECONDS:
             connection.client.rest_client.pool_manager.clear()
         return connection
+
+
+def _decode_page(type_: type[_Item], path: str, body: bytes) -> _Page[_Item] | _Page[msgspec.Raw]:
+    with suppress(*MALFORMED):
+        return msgspec.json.decode(body, type=_Page[type_])  # type: ignore[valid-type]
+    try:
+        return msgspec.json.decode(body, type=_Page[msgspec.Raw])
+    except MALFORMED as error:
+        raise ClusterError(ReadFailureCause.API_ERROR, f"{path} did not answer with a list: {error}") from error
 
 
 def _unreachable(error: Exception) -> ClusterError:

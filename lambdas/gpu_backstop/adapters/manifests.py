@@ -4,13 +4,13 @@ Only the fields named here are decoded. Images and managed fields are most of a 
 """
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_backstop.core.fleet.model import (
     ACCELERATOR_RESOURCES,
@@ -78,7 +78,9 @@ class Status(Wire):
     provider_id: str | None = msgspec.field(default=None, name="providerID")  # a NodeClaim's
 
 
-class _Object(Wire):
+class Manifest(Wire):
+    """A Node or a NodeClaim."""
+
     metadata: Metadata
     spec: _Spec | None = None
     status: Status | None = None
@@ -94,17 +96,22 @@ class _Slice(Wire):
 
 
 _decode_slice = msgspec.json.Decoder(_Slice).decode
-_decode = msgspec.json.Decoder(_Object).decode
+_decode = msgspec.json.Decoder(Manifest).decode
 _NO_SPEC, _NO_STATUS = _Spec(), Status()
 MALFORMED = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
-def parse_node(raw: Json) -> Node:
+def parse_node(item: Json | Manifest) -> Node:
     """Never raises. A Node that cannot be read must still count as there, or its instance would seem to have none."""
+    if isinstance(item, Manifest):
+        return _node(item)
     try:
-        wire = _decode(raw)
+        return _node(_decode(item))
     except MALFORMED as error:
-        return _illegible(raw, str(error))
+        return _illegible(item, str(error))
+
+
+def _node(wire: Manifest) -> Node:
     metadata, spec, status = wire.metadata, wire.spec or _NO_SPEC, wire.status or _NO_STATUS
     flaws: list[str] = []
     provider_id = spec.provider_id or ""

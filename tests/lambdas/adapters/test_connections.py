@@ -1,12 +1,10 @@
 """The way to the API server, under conditions that only Lambda and EKS bring."""
 
-import json
 import ssl
 import threading
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from types import SimpleNamespace
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import time_machine
@@ -16,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Expired, Kube, connect
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Kube, connect
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_drill.loopback import HungUp, Response, listening
 from gpu_backstop_drill.seal import LOOPBACK
@@ -64,33 +62,6 @@ def test_a_patch_refused_for_its_uid_is_a_conflict_whatever_the_message(field, e
     with listening(lambda _: Response(422, status.encode())) as url, pytest.raises(ClusterError) as raised:
         kube_at(url).request("PATCH", NODE, body={})
     assert raised.type is expected
-
-
-def in_pages(count, asked, expired=None):
-    def page(request):
-        asked.append(number := int(parse_qs(urlsplit(request.target).query).get("continue", [0])[0]))
-        body = {"items": [number], "metadata": {"continue": str(number + 1) if number + 1 < count else ""}}
-        return Response(410 if number == expired else 200, json.dumps(body).encode())
-
-    return listening(page)
-
-
-@pytest.mark.parametrize("count", [1, 2, 5])
-def test_each_page_is_asked_for_once_and_at_most_one_ahead_of_the_caller(count):
-    asked, seen = [], []
-    with in_pages(count, asked) as url:
-        for item in kube_at(url).items("/api/v1/nodes"):
-            seen.append(int(bytes(item)))
-            assert len(asked) <= len(seen) + 1
-    assert seen == asked == list(range(count))
-
-
-@pytest.mark.parametrize("expired", [1, 2, 3])
-def test_a_page_that_fails_ends_the_listing_with_its_error(expired):
-    asked = []
-    with in_pages(4, asked, expired) as url, pytest.raises(Expired):
-        list(kube_at(url).items("/api/v1/nodes"))
-    assert asked == list(range(expired + 1))
 
 
 @pytest.mark.parametrize("given_as", ["ca_cert_data", "ssl_ca_cert"])

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from msgspec import structs
+
 from gpu_backstop.core.fleet.model import (
     Accelerators,
     Condition,
@@ -98,8 +100,8 @@ def degraded(number=1, **fault):
     return machine(number, "True", A_DAY_AGO, conditions=gpu_fault(**fault))
 
 
-def changed(machine, **fields):
-    return replace(machine, **fields)
+def changed(value, **fields):
+    return (structs.replace if isinstance(value, Node) else replace)(value, **fields)
 
 
 def watch(*spells, until, settings=None, quarantine=None):

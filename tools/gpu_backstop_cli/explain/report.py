@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from msgspec import structs
+
 from gpu_backstop.core.costs.list_prices import REGION
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
@@ -45,7 +47,8 @@ class ClusterObjects:
 class Explanation:
     def __init__(self, objects: ClusterObjects, policy: Policy, now: datetime) -> None:
         self._objects, self._policy, self._now = objects, policy, now
-        nodes = (replace(node, heartbeat=None) for node in objects.nodes)  # in a saved file, an old one shows nothing
+        # In a saved file, an old heartbeat shows nothing.
+        nodes = (structs.replace(node, heartbeat=None) for node in objects.nodes)
         self._snapshot = snapshot = assemble(filter_nodes(nodes, (), policy), {}, claims=objects.claims)
         self._state = _as_if_watched(LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now))
         regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)

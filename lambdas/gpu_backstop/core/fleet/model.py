@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from msgspec import Struct
+
 NODEPOOL = "karpenter.sh/nodepool"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 CORDONED_FOR = "gpu-backstop/cordoned-for"
@@ -66,16 +68,15 @@ _CAPACITY_TYPES = {"SPOT": "spot", "CAPACITY_BLOCK": "reserved"}
 _COMPUTE_TYPES = {"auto": NodeKind.AUTO_MODE, "fargate": NodeKind.FARGATE, "hybrid": NodeKind.HYBRID}
 
 
-@dataclass(frozen=True, slots=True)
-class Condition:
+# A probe makes these three for every Node, and a Struct is ten times as quick to make as a frozen dataclass.
+class Condition(Struct, frozen=True):
     status: str
     reason: str = ""
     message: str = ""
     since: datetime | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Accelerators:
+class Accelerators(Struct, frozen=True):
     capacity: int
     allocatable: int
 
@@ -89,8 +90,7 @@ class Slices(StrEnum):
     NOT_ASKED = "not-asked"
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True):
     name: str
     uid: str
     version: str = ""
@@ -98,10 +98,10 @@ class Node:
     provider_id: str = ""
     instance_id: str | None = None
     claim_name: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
-    conditions: Mapping[str, Condition] = field(default_factory=dict)
-    accelerators: Mapping[str, Accelerators] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    conditions: Mapping[str, Condition] = {}
+    accelerators: Mapping[str, Accelerators] = {}
     has_renamed_gpus: bool = False  # it offers none of those, and a GPU resource of a name that we do not know
     heartbeat: datetime | None = None  # of a kubelet that reports Ready=False, by its own clock
     cordoned: bool = False

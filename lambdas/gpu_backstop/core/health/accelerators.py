@@ -12,7 +12,8 @@ from gpu_backstop.core.policy import Finding
 
 def missing_accelerators(node: Node, claim: NodeClaim | None) -> Iterator[Fault]:
     if not _offers_under_other_names(node):
-        yield from (_with_upgrade(fault, node) for fault in _missing(node, claim))
+        for fault in _missing(node, claim):
+            yield _with_upgrade(fault, node)
 
 
 def shows_no_accelerator(node: Node) -> Fault | None:

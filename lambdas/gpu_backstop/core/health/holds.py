@@ -40,7 +40,8 @@ class Hold:
 
 
 def holds_on_node(node: Node, exclude: tuple[str, ...]) -> Iterator[Hold]:
-    yield from (replace(hold, node_uid=node.uid) for hold in holds_in_annotations(node.annotations))
+    for hold in holds_in_annotations(node.annotations):
+        yield replace(hold, node_uid=node.uid)
     yield from holds_by_labels(node.labels, exclude)
 
 

@@ -5,6 +5,7 @@ A message has a part for each fault since the agent started. It is harmless only
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from gpu_backstop.core.fleet.model import Condition, Node
 from gpu_backstop.core.health.faults import Fault, shown_by
@@ -63,8 +64,8 @@ def _of_conditions(node: Node, policy: Policy) -> Iterator[Fault]:
             yield from (shown_by(Finding(one.finding), name, condition) for one in own)
         elif condition.status == "False" and name in AGENT_CONDITIONS:
             yield _agent_gpu_fault(condition) if name == GPU_CONDITION else shown_by(Finding.DEGRADED, name, condition)
-        elif condition.status == "True" and (fault := _fault_if_true(name, condition)):
-            yield fault
+        elif condition.status == "True" and _is_a_fault_if_true(name, condition.reason):
+            yield _fault_if_true(name, condition)
 
 
 def cannot_reach_dcgm(node: Node) -> bool:
@@ -89,13 +90,17 @@ def _agent_gpu_fault(condition: Condition) -> Fault:
     return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, GPU_CONDITION, condition, meaning)
 
 
-def _fault_if_true(name: str, condition: Condition) -> Fault | None:
+@lru_cache(maxsize=256)  # every healthy Node has the same few
+def _is_a_fault_if_true(name: str, reason: str) -> bool:
+    is_nvsentinels = reason == f"{name}IsNotHealthy" or _NVSENTINEL_FAULT.fullmatch(name) is not None
+    return is_nvsentinels or name in _NVSENTINEL_DOUBT or name in _DETECTED_PROBLEMS
+
+
+def _fault_if_true(name: str, condition: Condition) -> Fault:
     if name in _DETECTED_PROBLEMS:
         return shown_by(Finding.DEGRADED, name, condition)
     if name in _NVSENTINEL_DOUBT:
         return shown_by(Finding.SUSPECT, name, condition)
-    if condition.reason != f"{name}IsNotHealthy" and not _NVSENTINEL_FAULT.fullmatch(name):
-        return None
     entries = _whole_entries(name, _parts(condition.message))
     xids = tuple(dict.fromkeys(code for entry in entries for code in _xids_of(name, entry)))
     is_harmless = bool(entries) and all(_is_harmless(name, entry) for entry in entries)

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -163,6 +162,5 @@ def test_a_node_that_changes_meanwhile_is_judged_again(ward, change, readmitted)
     ],
 )
 def test_shares_of_a_gpu_are_not_counted_as_gpus(labels, gpus):
-    shared = Node("gpu-1", "uid", accelerators={"nvidia.com/gpu": Accelerators(32, 32)})
-    node = replace(shared, labels=labels)
+    node = Node("gpu-1", "uid", labels=labels, accelerators={"nvidia.com/gpu": Accelerators(32, 32)})
     assert (installed_gpus(node) or offered_gpus(node)) == gpus
