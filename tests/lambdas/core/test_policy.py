@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -63,6 +63,11 @@ def test_durations_are_said_rounded_down(amount, said):
 def test_any_time_is_read_with_its_zone_or_not_at_all(text):
     time = parse_time(text)
     assert time is None or parse_time(write_time(time)) == time
+
+
+@pytest.mark.parametrize("fraction", ["", ".000001", ".999999"])
+def test_a_time_is_written_in_utc_and_in_whole_seconds(fraction):
+    assert write_time(datetime.fromisoformat(f"2026-12-09T03:10:59{fraction}+01:00")) == "2026-12-09T02:10:59Z"
 
 
 @pytest.mark.parametrize("clock", ["02:10:00+0000", "04:40:00+0230", "01:10:00-01", "02:10:00+00:00"])

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -89,6 +90,15 @@ def test_a_cell_stays_text_in_a_spreadsheet(world, text):
     store(replace(FAILURE, pool=text))
     [row] = csv.DictReader(io.StringIO(ok(world, "report", "--month", "2026-01", "--csv")))
     assert (row["pool"][0], row["node"], row["usd"]) == ("'", "n", "30.0")
+
+
+@pytest.mark.parametrize("words", [("--month", "2026-01"), ("--month", "2026-01", "--by", "node"), ()])
+def test_json_is_indented_and_holds_nothing_that_a_terminal_would_obey(world, words):
+    store(replace(FAILURE, node='\x1b[2J\x9b\u202e"é😀'))
+    output = ok(world, "report", *words, "--json")
+    found = json.loads(output)
+    assert output == json.dumps(found, indent=2) + "\n"
+    assert [row["node"] for row in found["rows"]] == (['\x1b[2J\x9b\u202e"é😀'] if words else [])
 
 
 def test_bad_flags_are_refused_with_their_cause(world):

@@ -1,5 +1,6 @@
 """`gpu-backstop report`."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -27,5 +28,6 @@ def report(
     if as_json and as_csv:
         raise BadInput("Give either --json or --csv.")
     request = read_request(month, since, until, by, incident)
+    gc.set_threshold(100_000)  # more objects than a page of records makes, or each page would set off collections
     found = Report(open_deployment(Target(cluster, region, profile)).backstop, request)
     (found.print_json if as_json else found.print_csv if as_csv else found.show)()

@@ -3,8 +3,11 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+import msgspec
+import typer
 
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.wording import count, dollars
@@ -16,12 +19,15 @@ _TIMES = ("from", "to", "incident")  # written by us
 _ONLY_FOR_PROGRAMS = ("machine", "to", "basis", "receipt")
 
 
-def write_json(report: object) -> None:
-    """In parts: to indent it whole, `json` takes several times its size."""
-    pieces = json.JSONEncoder(indent=2).iterencode(report)
-    while part := "".join(islice(pieces, 10_000)):
-        sys.stdout.write(part)
-    sys.stdout.write("\n")
+def in_json(value: object) -> msgspec.Raw:
+    """By `json`, which escapes all that is not ASCII, and so all that a terminal would obey."""
+    return msgspec.Raw(json.dumps(value))
+
+
+def write_json(report: Mapping[str, msgspec.Raw | list[msgspec.Raw]]) -> None:
+    """Indented by msgspec: `json` would take longer for that than all the rest of a large report."""
+    typer.echo(msgspec.json.format(msgspec.json.encode(report), indent=2), nl=False)
+    typer.echo()
 
 
 def write_csv(names: Sequence[str], rows: Sequence[Row]) -> None:

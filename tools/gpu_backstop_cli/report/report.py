@@ -16,7 +16,7 @@ from gpu_backstop_cli.exits import Refused, Unable
 from gpu_backstop_cli.options import GroupBy
 from gpu_backstop_cli.output import say, stamp
 from gpu_backstop_cli.report.period import ALL_TIME, Period, choose_period
-from gpu_backstop_cli.report.printing import describe_total, table, write_csv, write_json
+from gpu_backstop_cli.report.printing import describe_total, in_json, table, write_csv, write_json
 from gpu_backstop_cli.report.rows import FAILURE_COLUMNS, SUM_COLUMNS, Row, Total, failures_in, tabulate
 from gpu_backstop_cli.report.timeline import Entry, describe_timeline, opened_at, timeline
 from gpu_backstop_config.text import BadInput
@@ -51,13 +51,14 @@ class Report:
         self._total = Total()
 
     def print_json(self) -> None:
-        request, rows = self._request, list(self._read())
+        request, rows = self._request, [in_json(row) for row in self._read()]
         scope = (
             {"incident": request.incident, "timeline": [entry.as_json() for entry in self._timeline]}
             if request.incident
             else {"since": stamp(request.period.since), "until": stamp(request.period.until)}
         )
-        write_json({"cluster": self._cluster, **scope, "by": request.by, "rows": rows, "total": self._total.row()})
+        head = {key: in_json(value) for key, value in {"cluster": self._cluster, **scope, "by": request.by}.items()}
+        write_json({**head, "rows": rows, "total": in_json(self._total.row())})
 
     def print_csv(self) -> None:
         write_csv(self._columns, list(self._read()))
