@@ -152,6 +152,7 @@ class Kube:
         """Every item of a list, one page in memory at a time. The server prepares the next while we read this one.
 
         If an item is not of this type, its whole page comes undecoded, so that it hides none of the others.
+        The next page waits unread meanwhile, and the server gives it up after a minute: a slower caller gets an error.
         """
         with ExitStack() as responses, ThreadPoolExecutor(max_workers=1) as sender:
 
