@@ -337,7 +337,8 @@ class Oracle:
     # Reading the truth
 
     def new_servers(self):
-        return [server for server in self.truths if self.clock() - server.launched <= _CHURN_WINDOW]
+        now = self.clock()
+        return [server for server, truth in self.truths.items() if now - truth.counts_as_launched(now) <= _CHURN_WINDOW]
 
     def may_churn(self):
         return len(self.new_servers()) >= 3 or self.caps.may_have_one()

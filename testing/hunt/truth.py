@@ -59,6 +59,7 @@ class Truth:
         self.lost_node_while = ()  # the findings that it had as its Node went
         self.has_receipt = self.counted = False
         self.mailed = -inf
+        self._was_ready, self._went = False, inf
         self._had_a_node = False  # when a probe last saw it
         self._node, self._was_in_standby, self._floor_is_stale = server.node, False, False
         # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
@@ -75,6 +76,8 @@ class Truth:
             self.lost_node_while = [finding for finding in READY_FINDINGS if self.times[finding].may_seem_failed(now)]
             self._kept_hold = max(self._kept_hold, self._least_hold)
         self._node = server.node
+        self._was_ready |= server.ready == "True"
+        self._went = inf if server.is_running else min(self._went, now)
         if all(self.times[finding].has_cleared(now) for finding in READY_FINDINGS) and server.node:
             self.tried_ready = None
         if all(time.has_cleared(now) for time in self.times.values()) and server.claim_deleted is None:
@@ -154,6 +157,11 @@ class Truth:
     @property
     def is_surely_down(self):
         return self.onset is not None and self.seen_down > self.onset
+
+    def counts_as_launched(self, now):
+        """For churn. One that never worked, and was kept for long, counts from an hour before it went."""
+        launched = self.server.launched
+        return launched if self._was_ready else max(launched, min(self._went, now) - 60 * MINUTE)
 
     def is_surely_held(self, now, rules):
         server = self.server

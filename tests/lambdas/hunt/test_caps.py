@@ -217,3 +217,13 @@ def test_a_pause_quiets_a_capped_pools_page_and_its_end_brings_it_back():
         (37, False),
         (52, True),
     ]
+
+
+def test_instances_that_were_kept_for_long_count_as_churn_until_two_hours_after_they_went():
+    world, pool = relaunch_loop("cpu", churn="notify", dry_run=True)
+    world.wait_until(110)
+    pool.wants = 0
+    world.deploy(dry_run=False)
+    world.wait_until(300)
+    assert {int(time / MINUTE) for time, act, _ in world.oracle.acts if act == "delete-claim"} == {112}
+    assert world.round_mails()[-1] == (232, "clear")
