@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
@@ -11,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import ephemeral_port_reserve
 import trustme
 import urllib3
 import yaml
@@ -116,7 +116,8 @@ def running(programs, *, watch_cache):
     """With its watch cache the server goes on serving a compacted listing, so only without it is a 410 certain."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="gpu-backstop-apiserver-")))
-        etcd, peer, port = _free_ports(3)
+        # A port that is only seen to be free can go to another server before these programs bind it.
+        etcd, peer, port = (ephemeral_port_reserve.reserve(LOOPBACK) for _ in range(3))
         endpoint = _make_secrets(folder, f"https://{LOOPBACK}:{port}")
         cluster = RealCluster(programs, endpoint, f"http://{LOOPBACK}:{etcd}")
         _point_at_webhook(folder, stack.enter_context(listening(cluster.review_token)))
@@ -134,11 +135,6 @@ def running(programs, *, watch_cache):
         cluster.admin.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "serve"}})
         cluster.install_karpenter()
         yield cluster
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
 
 
 def _make_secrets(folder, url):
