@@ -37,8 +37,8 @@ def _is_plain(rules):
 
 
 class Oracle:
-    def __init__(self, rules, clock):
-        self.rules = rules
+    def __init__(self, rules, clock, meter, repair):
+        self.rules, self.meter, self.repair = rules, meter, repair
         self.acts = []  # (time, act, server)
         self.tally = Counter()  # how often each promise was put to the test
         self.incident = None  # the id in the latest mail
@@ -111,6 +111,11 @@ class Oracle:
 
     def quarantine_dropped(self, server):
         self.require(server.state in ("shutting-down", "terminated"), f"{server.name} left quarantine by itself")
+
+    def repaired(self, server):
+        """By Karpenter. Call it before that takes effect."""
+        self.tally["repairs by Karpenter"] += 1
+        self._tell("repaired", server)
 
     def promised(self, server, at):
         self._tell("promised", server, at)

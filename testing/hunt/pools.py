@@ -1,8 +1,8 @@
-"""The truth about the NodePool and the Auto Scaling group: their limits, and what they launch."""
+"""The truth about the NodePools and the Auto Scaling group: their limits, and what they launch."""
 
 from dataclasses import dataclass
 
-from testing.hunt.fleet import GROUP, MINUTE, VCPUS, WITH_CLAIM, written
+from testing.hunt.fleet import GROUP, MINUTE, NODE_POOLS, VCPUS, written
 
 MARK = "gpu-backstop/cap"
 
@@ -23,7 +23,7 @@ class Pool:
         return "group" if self.limit == "Launch" else "karpenter"
 
     def owns(self, server):
-        return server.kind == "group" if self.kind == "group" else server.kind in WITH_CLAIM
+        return server.kind == "group" if self.kind == "group" else server.pool == self.name
 
     def counted(self, fleet):
         return [s for s in fleet.servers if self.owns(s) and s.is_running and s.claim_deleted is None]
@@ -43,7 +43,7 @@ class Pool:
         while (size := len(self.counted(fleet))) < self.wants and (
             self.value is None or self.usage(size + 1) <= self.value
         ):
-            fleet.add(self.kind, old=False).boots = not self.is_broken
+            fleet.add(self.kind, self.name, old=False).boots = not self.is_broken
 
     def as_node_pool(self, fleet):
         metadata = {"name": self.name, "uid": "pool", "resourceVersion": str(self.version)}
@@ -64,4 +64,5 @@ class Pool:
 
 
 def new_pools():
-    return {"karpenter": Pool("gpu", "cpu"), "group": Pool(GROUP, "Launch")}
+    first, second = (Pool(name, "cpu") for name in NODE_POOLS)
+    return {"karpenter": first, "second": second, "group": Pool(GROUP, "Launch")}

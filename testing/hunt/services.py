@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from gpu_backstop.adapters.kube_http import Conflict, NotFound
 from gpu_backstop.core.alerts.outages import ReadFailureCause
-from testing.hunt.fleet import CORDONED_FOR, MINUTE, STAMP, moment, written
+from testing.hunt.fleet import CORDONED_FOR, EPOCH, MINUTE, STAMP, moment, written
 from testing.hunt.pools import MARK
 
 _EC2_FORGETS_AFTER = 60 * MINUTE
@@ -69,7 +69,7 @@ class Kube(_Service):
 
     def _serve(self, method, kind, name, body):
         if kind == "nodepools":
-            return self._serve_pool(self.rig.pools["karpenter"], body)
+            return self._serve_pool(next(pool for pool in self.rig.pools.values() if pool.name == name), body)
         server, manifest = self._find(kind, name)
         if server is None:
             raise NotFound(ReadFailureCause.API_ERROR, "HTTP 404")
@@ -224,7 +224,9 @@ class Ec2(_Service):
     @_outside
     def describe_instance_status(self, **parameters):
         def status(server):
-            return {"InstanceId": server.id, "SystemStatus": {"Status": "impaired" if server.is_dead else "ok"}}
+            checks = {"SystemStatus": server.is_dead, "InstanceStatus": server.is_unreachable}
+            said = {name: {"Status": "impaired" if fails else "ok"} for name, fails in checks.items()}
+            return {"InstanceId": server.id, **said}
 
         return {"InstanceStatuses": [status(self.rig.server(key)) for key in parameters.get("InstanceIds", ())]}
 
@@ -242,8 +244,6 @@ class Ec2(_Service):
 
 
 class CloudWatch(_Service):
-    """One point each five minutes, which can be read ten minutes after its start."""
-
     name = "cloudwatch"
 
     @_outside
@@ -254,14 +254,15 @@ class CloudWatch(_Service):
 
     @_outside
     def get_metric_data(self, **parameters):
-        start = (self.rig.now - 10 * MINUTE) // (5 * MINUTE) * 5 * MINUTE
+        meter, since = self.rig.meter, (parameters["StartTime"] - EPOCH).total_seconds()
 
         def result(query):
-            since = self.rig.server(query["MetricStat"]["Metric"]["Dimensions"][0]["Value"]).working_since
+            server = self.rig.server(query["MetricStat"]["Metric"]["Dimensions"][0]["Value"])
+            newest_first = meter.points(server, since, self.rig.now)[::-1]
             return {
                 "Id": query["Id"],
-                "Timestamps": [moment(start)],
-                "Values": [10 if since is None or since > start else 80],
+                "Timestamps": [moment(at) for at, _ in newest_first],
+                "Values": [meter.published(percent) for _, percent in newest_first],
             }
 
         return {"MetricDataResults": list(map(result, parameters["MetricDataQueries"]))}

@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from itertools import count
 
 from gpu_backstop.core.policy import Policy
-from testing.hunt.fleet import DEV, EXCLUDED, MINUTE, Fleet
+from testing.hunt.fates import Fleet
+from testing.hunt.fleet import DEV, EXCLUDED, MINUTE
+from testing.hunt.karpenter import Repair
 from testing.hunt.oracle import Oracle
 from testing.hunt.pools import new_pools
+from testing.hunt.power import Meter
 
 _DURATIONS = (
     "alert_after",
@@ -59,19 +62,23 @@ class Outages(set):
 
 
 class World:
-    """A subclass brings `probe`, `set_pause`, `reset_breaker`, `sound_alarm` and `abort_executions`."""
+    """A subclass brings `probe`, `set_pause`, `reset_breaker`, `sound_alarm` and `abort_executions`.
+
+    Each of `kinds` may go on to name a pool and a zone: "karpenter gpu-b us-east-1b".
+    """
 
     def __init__(self, rules, kinds):
         self.now = 0
         self._is_our_doing = False
         self.policy = policy_of(rules)
-        self.oracle = Oracle(rules, lambda: self.now)
+        self.meter, self.repair = Meter(), Repair()
+        self.oracle = Oracle(rules, lambda: self.now, self.meter, self.repair)
         self.fleet = Fleet(lambda: self.now, self.changed)
         self.pools = new_pools()
         self.outages = Outages(self.oracle)
         self._agenda, self._order = [], count()
         for kind in kinds:
-            self.fleet.add(kind)
+            self.fleet.add(*kind.split())
         self.spawn(self._minutes())
 
     def changed(self, server):
@@ -120,6 +127,7 @@ class World:
         while True:
             with self.our_doing():
                 self.fleet.tick()
+            self.repair.tick(self.fleet, self.now, self.oracle.repaired)
             for pool in self.pools.values():
                 pool.tick(self.fleet, self.now)
             if "probe" in self.outages:
