@@ -1,10 +1,12 @@
 """Play random histories against the oracle of testing/hunt: `python -m benchmarks.soak`."""
 
+import json
 import os
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,14 +30,22 @@ def _play_batch(seeds: range) -> tuple[Counter[str], dict[int, str]]:
     return tally, failures
 
 
-def _hunt_planted_bugs(seeds: range, jobs: int) -> int:
-    missed = 0
+def _find(name: str, known: dict[str, int], seeds: range) -> tuple[int, str] | None:
+    found: tuple[int, str] | None = find(name, [known[name], *seeds] if name in known else seeds)
+    return found
+
+
+def _hunt_planted_bugs(seeds: range, jobs: int, stored: Path | None) -> int:
+    known = json.loads(stored.read_text()) if stored else {}
+    finds: dict[str, int] = {}
     with ProcessPoolExecutor(jobs) as workers:
-        for name, found in zip(BUGS, workers.map(partial(find, seeds=seeds), BUGS), strict=True):
-            missed += found is None
+        for name, found in zip(BUGS, workers.map(partial(_find, known=known, seeds=seeds), BUGS), strict=True):
+            finds |= {name: found[0]} if found else {}
             typer.echo(f"{name}: " + ("seed {}, {}".format(*found) if found else "MISSED"))
-    typer.echo(f"{len(BUGS) - missed} of {len(BUGS)} planted bugs were found.")
-    return min(missed, 1)
+    if stored:
+        stored.write_text(json.dumps(finds, indent=1) + "\n")
+    typer.echo(f"{len(finds)} of {len(BUGS)} planted bugs were found.")
+    return int(len(finds) < len(BUGS))
 
 
 def soak(
@@ -46,6 +56,10 @@ def soak(
         bool,
         typer.Option("--planted-bugs", help="Plant each known bug in turn, and stop at the history that finds it."),
     ] = False,
+    stored: Annotated[
+        Path | None,
+        typer.Option("--seeds", exists=True, help="With --planted-bugs: try this file's seeds first, and renew it."),
+    ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Processes.")] = os.cpu_count() or 1,
 ) -> None:
     """Hunt for a wrong, missed or endless removal. Exits with 1 if a history breaks a promise.
@@ -54,7 +68,7 @@ def soak(
     """
     seeds = range(seed, seed + histories)
     if planted_bugs:
-        raise typer.Exit(_hunt_planted_bugs(seeds, jobs))
+        raise typer.Exit(_hunt_planted_bugs(seeds, jobs, stored))
     batches = [seeds[start : start + _BATCH] for start in range(0, histories, _BATCH)]
     tally: Counter[str] = Counter()
     failures: dict[int, str] = {}
