@@ -8,7 +8,7 @@ from itertools import pairwise
 from random import Random
 
 from testing.hunt import loops
-from testing.hunt.fleet import KINDS, MINUTE
+from testing.hunt.fleet import GROUP, KINDS, MINUTE, NODE_POOLS, WITH_CLAIM, ZONES
 from testing.hunt.moves import (
     befall,
     blip_at_each_round,
@@ -70,6 +70,7 @@ FATES = [
     *["loses_its_gpus", "turns_suspect", "is_rebooted", "fails_with_a_slow_clock", "fails_with_a_fast_clock"],
     *["gains_a_dead_twin", "gains_a_held_twin", "gains_a_ready_twin", "joins_without_provider_id"],
     *["keeps_working", "keeps_working", "stops_working", "dies", "is_taken_down_for_maintenance"],
+    *["starts_working", "dips", "hangs", "shows_an_unknown_fault", "is_marked_do_not_disrupt"],
     *["enters_or_leaves_standby", "is_shifted_or_shifted_back"],
 ]
 # Runs of fates that chance would seldom put together. A number is a wait.
@@ -79,6 +80,8 @@ SEQUENCES = [
     ("is_excluded", "goes_silent", "loses_its_node"),
     ("recovers", "loses_its_gpus"),
 ]
+# What a blackout does to the servers of its place, which take turns.
+DARKNESS = [("goes_silent",), ("keeps_working",), ("fails",), ("goes_silent", "fails", "loses_its_node")]
 SURPRISES = ["recovers", "fails", "loses_its_name", "is_held", "is_tagged", "is_stopped", "is_terminated", "pause"]
 CHANGES = [
     (name, value)
@@ -121,15 +124,19 @@ def play(seed: int, *, trace: list[str] | None = None) -> Counter[str]:
 def _play_failures(random, trace):
     tables = SETTINGS if random.random() < 0.1 else SETTINGS | TIMING
     chosen = {name: random.choice(values) for name, values in tables.items()}
-    kinds = random.choices(SERVER_KINDS, k=random.choice((1, 2, 3, 4) * 2 + (6,)))
+    kinds = [_placed(kind, random) for kind in random.choices(SERVER_KINDS, k=random.choice((1, 2, 3, 4) * 2 + (6,)))]
     opening = random.choice(OPENINGS) if random.random() < 0.25 else None
     rules = Rules(**chosen | (opening.rules if opening else {}))
     world = Rig(rules, kinds := [*opening.kinds, *kinds[:2]] if opening else kinds)
     world.wait(random.choice((20, 20, 0)))
     world.fleet.controllers_work = random.random() < 0.7
+    world.meter.lag = random.choice(_minutes(5, 0, 2))
+    world.repair.tolerates = random.choice((None, None, rules.alert_after * 2 // 3))
+    world.repair.reads_annotation = random.random() < 0.3
     failing = random.randint(1, 3)
     start = opening.play.__name__ if opening else f"{failing} failing"
     trace.append(f"{rules}\n{kinds}, {start}, controllers work: {world.fleet.controllers_work}")
+    trace.append(f"{world.meter}, {world.repair}")
     if opening:
         opening.play(world, world.fleet.servers[0], random)
     else:
@@ -143,10 +150,16 @@ def _play_failures(random, trace):
     return world
 
 
+def _placed(kind, random):
+    pools = (NODE_POOLS[0], *NODE_POOLS) if kind in WITH_CLAIM else (GROUP,)
+    return kind if kind == "hybrid" else f"{kind} {random.choice(pools)} {random.choice((ZONES[0], *ZONES))}"
+
+
 def _draw_move(world, random):
     index, long_enough = random.randrange(12), random.choice(_minutes(6, 12, 30)) * pace(world)
-    if len(world.fleet.servers) >= 5 and random.random() < 0.2:
-        return cut_off, long_enough, random.random() < 0.5
+    if len(world.fleet.servers) >= 3 and random.random() < 0.08:
+        place = random.choice(random.choice(world.fleet.servers).places)
+        return cut_off, long_enough, random.random() < 0.3, place, *random.choice(DARKNESS)
     if random.random() < 0.4:
         return befall, random.choice(FATES), index
     if random.random() < 0.15:

@@ -1,5 +1,7 @@
 """What chance or an operator can do in one move of a history."""
 
+from itertools import cycle
+
 from testing.hunt.fleet import MINUTE
 
 
@@ -52,16 +54,21 @@ def unfold(world, index, *fates):
     world.spawn(unfolding())
 
 
-def cut_off(world, seconds, blind):
-    """Every kubelet loses the control plane, and perhaps the backstop does too. Most come back a minute after it."""
+def cut_off(world, seconds, blind, place="the cluster", *fates):
+    """A place loses the control plane, and perhaps the backstop does too. Most come back a minute after it.
+
+    Its servers take turns at `fates`.
+    """
+    servers = [server for server in world.fleet.servers if place in server.places]
 
     def partition():
         if blind:
             suffer_outage(world, "kubernetes", seconds)
-        for server in world.fleet.servers:
-            world.fleet.goes_silent(server)
+        for server, fate in zip(servers, cycle(fates or ["goes_silent"])):
+            getattr(world.fleet, fate)(server)
         yield seconds + MINUTE
-        for server in world.fleet.servers[1:]:
+        for server in servers[1:]:
+            world.fleet.joins_again(server)
             world.fleet.recovers(server)
 
     world.spawn(partition())

@@ -8,13 +8,14 @@ import re
 from collections import Counter
 from math import ceil, inf
 
-from testing.hunt import checks, pool_checks, rule_checks
+from testing.hunt import checks, darkness, pool_checks, rule_checks
+from testing.hunt.deadlines import ESCALATE_AFTER, NEVER_REMOVED, DownNodesGoInTime
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rules import Broken
 from testing.hunt.truth import READY_FINDINGS, Truth
 
-ESCALATE_AFTER = 10 * MINUTE
 CHECKS = (
+    DownNodesGoInTime,
     checks.AfterBlindness,
     checks.Blackouts,
     checks.NotBeforeItsTime,
@@ -28,7 +29,6 @@ CHECKS = (
     rule_checks.AWarningComesFirst,
 )
 _CHURN_WINDOW, _REMIND_EVERY = 181 * MINUTE, 240 * MINUTE
-_NEVER_REMOVED = ("protected", "auto", "foreign", "copied")
 
 
 def _is_plain(rules):
@@ -47,7 +47,7 @@ class Oracle:
         self.clock = clock
         self.last_sight = self.troubled = self.paused_until = self._resumed = self.last_mail = -inf
         self.step_began = 0
-        self._restless = self._troubled_for_all = self._rescheduled = -inf
+        self._restless = self.troubled_for_all = self.rescheduled = -inf
         self._saw_overdue, self._closed = False, True
         self._guarded_acts, self._tripped = [], False
         self._has_been_plain = _is_plain(rules)
@@ -62,6 +62,9 @@ class Oracle:
             self.truths[server] = Truth(server, self.rules)
         self.truths[server].changed(self.clock())
         self._has_been_plain &= server.working_since is None
+        dark = darkness.possible_places({one: truth.standing for one, truth in self.truths.items()})
+        for truth in self.truths.values():
+            truth.may_be_in_blackout |= truth.standing != darkness.WELL and not dark.isdisjoint(truth.server.places)
         self._tell("changed", server, by_us)
 
     def sighted(self):
@@ -75,7 +78,7 @@ class Oracle:
 
     def trouble(self, lasting=0, *, only_with_claims=False):
         self.troubled = max(self.troubled, self.clock() + lasting)
-        self._troubled_for_all = self._troubled_for_all if only_with_claims else self.troubled
+        self.troubled_for_all = self.troubled_for_all if only_with_claims else self.troubled
         self._tell("disturbed")
 
     def outage(self, what, *, began):
@@ -92,7 +95,7 @@ class Oracle:
 
     def settings_changed(self, rules):
         if rules.repeat_every != self.rules.repeat_every:
-            self._rescheduled = self.clock()
+            self.rescheduled = self.clock()
             self._tell("disturbed")
         else:
             self.trouble()
@@ -205,7 +208,7 @@ class Oracle:
         is_down = server.is_down or (not server.node and truth.last_seen_down)
         guarded = rules.guards == "all" or server.kind == "reserved" or not is_down
         # After trouble, the breaker may have let a node through long before the act.
-        if guarded and not truth.counted and not self._was_troubled(60 * MINUTE):
+        if guarded and not truth.counted and not self.was_troubled(60 * MINUTE):
             require(not self._tripped, "the breaker has tripped")
             self._guarded_acts = [*(at for at in self._guarded_acts if now - at < 60 * MINUTE), now]
             watched = sum(server.kind != "cpu" or rules.scope == "all" for server in self.truths)
@@ -216,7 +219,7 @@ class Oracle:
     def mail(self, mail):
         if mail.kind in ("incident", "clear"):
             found = re.search(r"incident (\d{8}-\d{4}), mail", mail.body)
-            self.require(found or self._was_troubled(5 * MINUTE), "a round failed for no reason")
+            self.require(found or self.was_troubled(5 * MINUTE), "a round failed for no reason")
             if found:
                 self._check_rounds_mail(mail, found[1])
         self._tell("mail", mail)
@@ -224,9 +227,9 @@ class Oracle:
     def _check_rounds_mail(self, mail, incident):
         now, repeat, closing = self.clock(), self.rules.repeat_every, mail.kind == "clear"
         self.require(incident == self.incident or self._closed, "a second incident opened beside the first")
-        if incident == self.incident and not self._was_troubled(now - self.last_mail + 2 * repeat):
+        if incident == self.incident and not self.was_troubled(now - self.last_mail + 2 * repeat):
             self.require(not self._closed, "an incident went on after its closing mail")
-            is_on_time = abs(now - self.last_mail - repeat) <= 25 or self._rescheduled >= self.last_mail - 2 * repeat
+            is_on_time = abs(now - self.last_mail - repeat) <= 25 or self.rescheduled >= self.last_mail - 2 * repeat
             self.require(is_on_time or self._is_quiet or self.may_churn(), "a mail is off its schedule")
         self._require_incident()
         self.incident, self.last_mail, self._closed = incident, now, closing
@@ -246,7 +249,7 @@ class Oracle:
             self.require(not all_clear, f"all clear while {server.name} is down")
             is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
             # One that has failed in this incident before may be left to open the next, and so may one that went unseen.
-            may_wait = truth.down.spells_since(self.open_since) > 1 or self._was_troubled(began - truth.onset)
+            may_wait = truth.down.spells_since(self.open_since) > 1 or self.was_troubled(began - truth.onset)
             # Nor does one keep it open whose rule has had no node to remove.
             may_wait |= truth.floor < self.rules.of(server).alert_after and not self._has_been_plain
             self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")
@@ -260,7 +263,7 @@ class Oracle:
 
     def _require_incident(self):
         if self.open_since is None:
-            excused = self._was_troubled(2 * self.rules.repeat_every + 5 * MINUTE)
+            excused = self.was_troubled(2 * self.rules.repeat_every + 5 * MINUTE)
             excused |= self.rules.churn == "cap" and self.may_churn()
             self.require(self._saw_overdue or excused, "an incident opened with nothing overdue")
             self.open_since = self.last_mail = self._restless = self.clock()
@@ -270,22 +273,19 @@ class Oracle:
     def audit(self):
         """Once a minute."""
         now, repeat = self.clock(), self.rules.repeat_every
-        for truth in self.truths.values():
-            if truth.overdue_by < now and truth.is_surely_down and self.is_watched(truth.server):
-                self._audit_removal(truth, now)
         if self.open_since is not None:
             self._note_unrest(now)
-            mended = self._mended(self.troubled)
-            next_mail = max(self.last_mail, self._rescheduled + MINUTE) + repeat + MINUTE
+            mended = self.mended(self.troubled)
+            next_mail = max(self.last_mail, self.rescheduled + MINUTE) + repeat + MINUTE
             next_mail += _REMIND_EVERY if self._is_quiet else 0
             self.require(now <= max(next_mail, mended), "a round's mail is missing")
-            settled = max(self._restless + MINUTE, self._rescheduled + MINUTE, mended)
+            settled = max(self._restless + MINUTE, self.rescheduled + MINUTE, mended)
             self.require(now <= settled + repeat + MINUTE, "the incident does not end")
         self._tell("audit")
 
-    def _mended(self, troubled):
+    def mended(self, troubled):
         """A failed step waits out one round, and the successor's round may just miss the next."""
-        longest = self.rules.repeat_every if self._rescheduled == -inf else 15 * MINUTE
+        longest = self.rules.repeat_every if self.rescheduled == -inf else 15 * MINUTE
         return troubled + 2 * longest + 2 * MINUTE
 
     def _note_unrest(self, now):
@@ -307,37 +307,13 @@ class Oracle:
             braked
             or self.rules.dry_run
             or self.rules.of(truth.server).action == "notify"
-            or truth.server.kind in _NEVER_REMOVED
+            or truth.server.kind in NEVER_REMOVED
         )
 
     def _may_fall_due(self, truth, now):
         server = truth.server
         is_held = truth.is_surely_held(now + 60 * MINUTE, self.rules)
         return self.is_watched(server) and server.is_running and not is_held and bool(self.suspicions(truth))
-
-    def _audit_removal(self, truth, now):
-        rules, server, repeat = self.rules.of(truth.server), truth.server, self.rules.repeat_every
-        if "down" not in rules.remove:
-            return
-        needs_claims = server.kind not in ("group", "reserved")
-        settled = truth.onset + max(rules.settle, rules.alert_after - repeat)
-        first_round = max(
-            truth.overdue_by,
-            min(max(truth.overdue_by, truth.onset + MINUTE), settled) + (repeat if self.acts or self.incident else 0),
-            truth.onset + MINUTE,
-            self.spared_until(truth) + repeat,
-            self._rescheduled + 2 * repeat,
-            self._mended(self.troubled if needs_claims else self._troubled_for_all),
-        ) + (2 * MINUTE if self._was_troubled(2 * repeat) else 0)
-        self.require(truth.mailed >= truth.onset or now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
-        may_be_dark = len(self.truths) >= 5
-        is_kept = rules.dry_run or rules.action == "notify" or (may_be_dark and rules.blackout == "notify")
-        if not (is_kept or rules.guards == "all" or server.kind in ("reserved", *_NEVER_REMOVED)):
-            delays = (3 * repeat if may_be_dark else 0) + (repeat if rules.warn_after else 0)
-            delays += 20 * MINUTE + repeat if "reboot" in (rules.action, *(act for _, act, _ in self.acts)) else 0
-            delays += 0 if self._has_been_plain else rules.spare_working + repeat
-            last_round = max(first_round, self.paused_until + repeat) + delays + ceil(ESCALATE_AFTER / repeat) * repeat
-            self.require(now <= last_round + 5 * MINUTE, f"{server.name} still runs")
 
     # Reading the truth
 
@@ -392,7 +368,7 @@ class Oracle:
             return False
         return truth.down in self.suspicions(truth) or self.may_be_due(truth, now)
 
-    def _was_troubled(self, within):
+    def was_troubled(self, within):
         return self.clock() - self.troubled <= within
 
     def _tell(self, event, *details):

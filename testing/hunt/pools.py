@@ -23,7 +23,7 @@ class Pool:
         return "group" if self.limit == "Launch" else "karpenter"
 
     def owns(self, server):
-        return server.kind == "group" if self.kind == "group" else server.pool == self.name
+        return server.pool == self.name
 
     def counted(self, fleet):
         return [s for s in fleet.servers if self.owns(s) and s.is_running and s.claim_deleted is None]

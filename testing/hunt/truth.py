@@ -2,6 +2,7 @@
 
 from math import inf
 
+from testing.hunt.darkness import DARK, UNCLEAR, WELL
 from testing.hunt.fleet import MINUTE
 
 # A probe comes each minute, and may be this late before it counts as missed. So long a recovery can go unseen.
@@ -57,7 +58,7 @@ class Truth:
         self.quarantined = False
         self.tried = self.tried_ready = self.first_step = self.removed = None
         self.lost_node_while = ()  # the findings that it had as its Node went
-        self.has_receipt = self.counted = False
+        self.has_receipt = self.counted = self.may_be_in_blackout = False
         self.mailed = -inf
         self._was_ready, self._went = False, inf
         self._had_a_node = False  # when a probe last saw it
@@ -69,6 +70,16 @@ class Truth:
     @property
     def down(self):
         return self.times["down"]
+
+    @property
+    def standing(self):
+        """How it counts towards a blackout."""
+        server = self.server
+        if not server.is_running:
+            return UNCLEAR if server.node else None
+        if server.twin or not server.node or not self._was_ready or server.kind == "hybrid":
+            return UNCLEAR
+        return DARK if server.is_down else WELL
 
     def changed(self, now):
         server = self.server
