@@ -1,13 +1,14 @@
 """What the backstop asks of the cluster. Every write names the uid and resourceVersion that were read."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from datetime import datetime
 from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, NotFound
+from gpu_backstop.adapters.kube_http import ClusterError, Expired, Invalid, Kube, NotFound
 from gpu_backstop.adapters.manifests import (
     MALFORMED,
     Json,
@@ -19,6 +20,13 @@ from gpu_backstop.adapters.manifests import (
 )
 from gpu_backstop.adapters.pool_manifests import metadata_if_waiting_for_gpus, parse_node_pool
 from gpu_backstop.core.alerts.outages import ReadFailureCause
+from gpu_backstop.core.fleet.marks import (
+    ADMISSION_POLICY,
+    KEEP,
+    annotations_to_mark,
+    annotations_to_unmark,
+    label_value,
+)
 from gpu_backstop.core.fleet.model import (
     CORDONED_FOR,
     OUT_OF_SERVICE_TAINT,
@@ -49,6 +57,7 @@ _PATHS = {
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # No object can have this name, so a right can be tried on it with nothing at stake.
 _NOBODY = "gpu-backstop_rights-check"
+_NEVER = "2999-01-01T00:00:00Z"  # a termination timestamp that no NodeClaim has
 _SLICE_VERSIONS = ("v1", "v1beta2", "v1beta1")  # the first is served from Kubernetes 1.34
 _LIST_ATTEMPTS = 3
 _FEW_CLAIMS = 50
@@ -130,7 +139,7 @@ class Cluster:
     def set_limit(self, pool: Pool, value: Quantity | None, mark: str | None) -> None:
         """One write, so a limit of ours is never without its annotation."""
         spec = {} if value == pool.value else {"spec": {"limits": {pool.limit.value: value and value.written}}}
-        self._patch(Resource.NODEPOOLS, pool, {CAP_MARK: mark}, **spec)
+        self._patch(Resource.NODEPOOLS, pool, {CAP_MARK: mark}, None, **spec)
 
     def mark_out_of_service(self, node: Node) -> Node:
         """A merge patch replaces a list, so the other taints are sent again."""
@@ -139,7 +148,36 @@ class Cluster:
         return parse_node(self._patch(Resource.NODES, node, {}, spec={"taints": [*taints, taint]}))
 
     def set_termination_time(self, claim: NodeClaim, timestamp: str | None) -> NodeClaim:
-        return _claim(self._patch(Resource.NODECLAIMS, claim, {TERMINATION_TIMESTAMP: timestamp}))
+        """Our admission policy refuses a timestamp, unless the same write drops our label."""
+        labels = {KEEP: None} if timestamp and KEEP in claim.labels else None
+        return _claim(self._patch(Resource.NODECLAIMS, claim, {TERMINATION_TIMESTAMP: timestamp}, labels))
+
+    def mark(self, node: Node | None, claim: NodeClaim, now: datetime) -> None:
+        """Keep Karpenter off a node. The label goes on last and comes off first, so the Node's record outlasts it."""
+        if node and (annotations := annotations_to_mark(node, now)):
+            self._patch(Resource.NODES, node, annotations)
+        if KEEP not in claim.labels:
+            self._patch(Resource.NODECLAIMS, claim, {}, {KEEP: label_value(now)})
+
+    def unmark(self, node: Node | None, claim: NodeClaim | None) -> None:
+        if claim and KEEP in claim.labels:
+            self._patch(Resource.NODECLAIMS, claim, {}, {KEEP: None})
+        if node and (KEEP in node.annotations or KEEP in node.labels):
+            # Karpenter copies a NodeClaim's labels to its Node when that registers.
+            labels = {KEEP: None} if KEEP in node.labels else None
+            self._patch(Resource.NODES, node, annotations_to_unmark(node), labels)
+
+    def refuses_repair(self, claim: NodeClaim) -> bool:
+        """Whether our admission policy is in force, by a dry run of the patch that Karpenter's repair begins with.
+
+        The policy lets that through once `claim` is being deleted, so try another. Raises if the patch was not judged.
+        """
+        body = {"metadata": {"labels": {KEEP: "trial"}, "annotations": {TERMINATION_TIMESTAMP: _NEVER}}}
+        try:
+            self._kube.request("PATCH", _path(Resource.NODECLAIMS, claim.name), query={"dryRun": "All"}, body=body)
+        except Invalid as refusal:
+            return f"ValidatingAdmissionPolicy '{ADMISSION_POLICY}'" in str(refusal)
+        return False
 
     def delete_claim(self, claim: NodeClaim) -> None:
         self._delete(Resource.NODECLAIMS, claim)
@@ -215,9 +253,15 @@ class Cluster:
             return None
 
     def _patch(
-        self, resource: Resource, read: Node | NodeClaim | Pool, annotations: Mapping[str, str | None], **rest: object
+        self,
+        resource: Resource,
+        read: Node | NodeClaim | Pool,
+        annotations: Mapping[str, str | None],
+        labels: Mapping[str, str | None] | None = None,
+        **rest: object,
     ) -> bytes:
-        body = {"metadata": {**_as_read(read), "annotations": dict(annotations)}, **rest}
+        metadata = {**_as_read(read), "annotations": dict(annotations), **({"labels": dict(labels)} if labels else {})}
+        body = {"metadata": metadata, **rest}
         return self._kube.request("PATCH", _path(resource, read.name), body=body)
 
     def _delete(self, resource: Resource, read: Node | NodeClaim) -> None:

@@ -67,6 +67,10 @@ class Expired(ClusterError):
     """A listing outlived its snapshot and must start again."""
 
 
+class Invalid(ClusterError):
+    """Validation or an admission policy refused the write."""
+
+
 class Overloaded(ClusterError):
     pass
 
@@ -77,6 +81,7 @@ _ERRORS: dict[int, tuple[type[ClusterError], ReadFailureCause]] = {
     HTTPStatus.NOT_FOUND: (NotFound, ReadFailureCause.API_ERROR),
     HTTPStatus.CONFLICT: (Conflict, ReadFailureCause.API_ERROR),
     HTTPStatus.GONE: (Expired, ReadFailureCause.API_ERROR),
+    HTTPStatus.UNPROCESSABLE_ENTITY: (Invalid, ReadFailureCause.API_ERROR),
     HTTPStatus.TOO_MANY_REQUESTS: (Overloaded, ReadFailureCause.API_ERROR),
 }
 

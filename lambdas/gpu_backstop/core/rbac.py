@@ -8,6 +8,8 @@ from enum import StrEnum
 
 from gpu_backstop.core.policy import Policy
 
+MARKS = "keeping Karpenter off the nodes that the backstop keeps"
+
 
 class Actor(StrEnum):
     PROBE = "probe"
@@ -52,18 +54,20 @@ def rights(actor: Actor, policy: Policy) -> tuple[Right, ...]:
     acts, removes = is_round or policy.quarantines_nodes, is_round and policy.removes_nodes
     caps = is_round and policy.caps_pools
     cordons = policy.drains_nodes if is_round else policy.quarantines_nodes
+    marks = policy.removes_nodes
+    taint_and_marks = f"the out-of-service taint, and {MARKS}" if is_round else MARKS
     needed = {
         Right("list", Resource.NODES): True,
         Right("list", Resource.NODECLAIMS): True,
         Right("list", Resource.RESOURCESLICES, "finding nodes that never offer a GPU"): True,
-        Right("get", Resource.NODES): acts,
-        Right("get", Resource.NODECLAIMS): acts,
+        Right("get", Resource.NODES, "" if acts else MARKS): acts or marks,
+        Right("get", Resource.NODECLAIMS, "" if acts else MARKS): acts or marks,
         Right("list", Resource.EVENTS): acts,
         Right("list", Resource.PODS): acts,
-        Right("patch", Resource.NODECLAIMS): removes,
+        Right("patch", Resource.NODECLAIMS, "" if is_round else MARKS): marks,
         Right("delete", Resource.NODECLAIMS): removes,
         Right("delete", Resource.NODES): removes,
-        Right("patch", Resource.NODES, "" if cordons else "the out-of-service taint"): cordons or removes,
+        Right("patch", Resource.NODES, "" if cordons else taint_and_marks): cordons or marks,
         Right("get", Resource.NODEPOOLS, "" if caps else "a churning NodePool's limits in mails"): True,
         Right("patch", Resource.NODEPOOLS): caps,
     }
