@@ -20,7 +20,7 @@ from benchmarks.account import world_of
 from benchmarks.results import Result, at_most, under
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.failure_table import failure_item
-from gpu_backstop.core.failures.failure import Ending, Failure, Step
+from gpu_backstop.core.failures.failure import Ending, Failure, TakenStep
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop_drill.aws import endpoint
@@ -118,7 +118,7 @@ def _failure(number: int) -> Failure:
         incidents=(f"{removed:%Y%m%d-%H%M}",),
         receipt=receipt_key(node, machine, RemovalAction.DELETE_CLAIM, removed),
         evidence="Ready=Unknown, NodeStatusUnknown",
-        steps=(Step(removed, "begin-removal"), Step(removed, RemovalAction.DELETE_CLAIM)),
+        steps=(TakenStep(removed, "begin-removal"), TakenStep(removed, RemovalAction.DELETE_CLAIM)),
     )
 
 

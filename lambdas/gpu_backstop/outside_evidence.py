@@ -7,9 +7,9 @@ from gpu_backstop.adapters.aws import AWS_ERRORS, error_message
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.fleet.model import Impairment, InstanceState, Machine
-from gpu_backstop.core.health.findings import is_from_ec2
+from gpu_backstop.core.health.faults import Source
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.signs_of_life import SignsOfLife, Verdict, judge
+from gpu_backstop.core.health.signs_of_life import Signs, SignsOfLife, Verdict, judge
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
 
@@ -29,7 +29,9 @@ def with_impairments(
     """One listing that lacks an instance proves nothing, so a fault that has left it is asked for by id."""
     running = (key for key, machine in snapshot.machines.items() if machine.state is InstanceState.RUNNING)
     missing = [
-        key for key in running if key in records and is_from_ec2(records[key].fault) and key not in (found or ())
+        key
+        for key in running
+        if key in records and records[key].has_fault_from(Source.EC2) and key not in (found or ())
     ]
     try:
         found = {**found, **backstop.instances.impairments(missing)} if found is not None and missing else found
@@ -72,32 +74,36 @@ def with_placement(backstop: Backstop, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, machines={key: placed(one) for key, one in snapshot.machines.items()}, unread=unread)
 
 
-def with_signs_of_life(backstop: Backstop, state: LedgerState) -> LedgerState:
+def signs_of_life(backstop: Backstop, state: LedgerState) -> Signs:
     """For failed nodes only: CloudWatch bills for each series that is read."""
-    ids = {record.key for record in state.failed if record.identity.instance_id and not record.stopped}
-    if not ids:
-        return state
-    now, impaired, power, unread = backstop.now(), {}, {}, []
-    no_power = "EC2 has published no recent GPU power for it"
+    failed = {record.key: record for record in state.failed if record.identity.instance_id and not record.stopped}
+    if not failed:
+        return {}
+    now, impaired, power, unread, power_error = backstop.now(), {}, {}, [], ""
     try:
-        impaired = backstop.instances.impaired_checks(ids)
+        impaired = backstop.instances.impaired_checks(failed)
     except Ec2Error as error:
         logger.warning("cannot read status checks", why=str(error))
         unread.append("status checks")
+    asked = {key for key in failed if "system" not in impaired.get(key, ())}
     try:
-        power = backstop.metrics.gpu_power({key for key in ids if not impaired.get(key)}, now)
+        power = backstop.metrics.gpu_power(asked, now)
     except AWS_ERRORS as error:
-        no_power = f"GPU power cannot be read ({error_message(error)})"
+        power_error = f"GPU power cannot be read ({error_message(error)})"
         unread.append("GPU power")
-    were_working = set(state.incident.working if "GPU power" in unread else ())
+    earlier = state.incident.power
+    remembered, unread_since = earlier.signs, earlier.unread_since or min(state.incident.due_at or now, now)
 
-    def judged(record: MachineRecord) -> MachineRecord:
-        if record.key not in ids or record.clock is None:
-            return record
-        checks, threshold = impaired.get(record.key, ()), record.rule(backstop.policy).working_above
-        signs = judge(checks, power.get(record.key, no_power), record.clock.first_failed, threshold, now)
-        if signs.verdict is Verdict.UNKNOWN and record.key in were_working:
-            signs = SignsOfLife(Verdict.WORKING, f"it was at the last reading, and now {no_power}")
-        return replace(record, signs=replace(signs, unread=tuple(unread)))
+    def judged(record: MachineRecord) -> SignsOfLife:
+        key, failed_at = record.key, record.clock.first_failed if record.clock else now
+        threshold = record.rule(backstop.policy).working_above
+        signs = judge(impaired.get(key, ()), power.get(key, ()), failed_at, threshold, now)
+        if not (power_error and key in asked):
+            return signs
+        if known := remembered.get(key):
+            signs = replace(known, evidence=f"{known.evidence}, and now {power_error}")
+        elif signs.verdict is Verdict.UNKNOWN:
+            signs = replace(signs, evidence=power_error)
+        return replace(signs, power_unread_since=unread_since)
 
-    return replace(state, records={key: judged(record) for key, record in state.records.items()})
+    return {key: replace(judged(record), unread=tuple(unread)) for key, record in failed.items()}

@@ -14,6 +14,7 @@ from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.fleet.pools import Pool
 from gpu_backstop.core.health.console_log import console_clues
 from gpu_backstop.core.health.records import Identity, MachineRecord
+from gpu_backstop.core.health.signs_of_life import SignsOfLife
 from gpu_backstop.core.pools.capping import CAP_ACTIONS, why_changed
 from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.pools.churn import Churn
@@ -38,6 +39,7 @@ class ReceiptDecision:
     reason: str
     at: datetime  # the same on a retry, so that it overwrites its receipt
     incident: str | None = None
+    signs: SignsOfLife | None = None
 
 
 class ReceiptWriter:
@@ -103,7 +105,8 @@ class ReceiptWriter:
             "decision": {"action": decision.action, "reason": decision.reason, "incident": decision.incident},
             "fault": record.fault,
             "rule": rule_name(self._backstop.policy, record.rules),
-            "signs_of_life": record.signs and {"verdict": record.signs.verdict, "evidence": record.signs.evidence},
+            "signs_of_life": decision.signs
+            and {"verdict": decision.signs.verdict, "evidence": decision.signs.evidence},
             "clock": {
                 "failed_seconds": int(record.failed_for(now).total_seconds()),
                 "failing_since": record.clock.since if record.clock else None,

@@ -9,6 +9,7 @@ from gpu_backstop.adapters.ec2 import RECENTLY, Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.outages import ReadFailure
+from gpu_backstop.core.fleet.marks import KEEP
 from gpu_backstop.core.fleet.model import (
     ZONAL_SHIFT_TAINT,
     Instance,
@@ -20,7 +21,10 @@ from gpu_backstop.core.fleet.model import (
 )
 from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.findings import is_from_ec2, needs_a_look
+from gpu_backstop.core.health.exemptions import Reporter
+from gpu_backstop.core.health.faults import Source
+from gpu_backstop.core.health.findings import needs_a_look
+from gpu_backstop.core.health.losses import EC2_KNOWS_AFTER
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import (
@@ -31,13 +35,13 @@ from gpu_backstop.core.health.snapshot import (
     has_proved,
     healthiest_first,
 )
-from gpu_backstop.core.ledger_state import BLIND_FOR, LedgerState
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.scanning import after_scan, failures_ended
 from gpu_backstop.outside_evidence import find_impairments, with_impairments, with_placement
 
 _LIST_ALL_EVERY = timedelta(minutes=30)
-_EC2_KNOWS_AFTER = timedelta(minutes=15)  # by then its eventual consistency no longer hides a new instance
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +61,13 @@ class FreshRead:
 def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool) -> Scan:
     """Raises ClusterError if the Nodes cannot be read. Other failures are only noted: clocks go on without those."""
     now, policy, known = backstop.now(), backstop.policy, state.known
-    unseen_since = state.probe.last_seen if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR) else None
     is_proof = partial(has_proved, records=state.records, policy=policy, now=now)
 
     impairments = find_impairments(backstop)
 
     def list_nodes(keys: set[str]) -> NodeListing:
         keys = keys | set(impairments or ())
-        return backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, keys, policy, unseen_since, is_proof))
+        return backstop.cluster.over_nodes(lambda nodes: filter_nodes(nodes, keys, policy, is_proof))
 
     listing = list_nodes(known)
     if held := listing.held_by_stale_nodes(policy, now):  # once only: from then on they have a record, and are known
@@ -87,8 +90,8 @@ def scan_cluster(backstop: Backstop, state: LedgerState, *, find_unjoined: bool)
     claims, claims_failure = _list_claims(backstop, state, wanted, listing, instances)
     snapshot = with_placement(backstop, assemble(listing, state.records, nodeless, claims, instances, ec2_error))
     snapshot = with_impairments(backstop, snapshot, impairments, state.records)
-    after = state.after_scan(snapshot, policy, now)
-    after = after.with_ended(after.ended_since(state, snapshot, backstop.price_book(state), now))
+    after = after_scan(state, snapshot, policy, now)
+    after = after.with_ended(failures_ended(state, after, snapshot, backstop.price_book(state), now))
     return Scan(snapshot, replace(after, probe=replace(after.probe, swept=swept)), now, claims_failure)
 
 
@@ -96,7 +99,7 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     """Raises unless all of it can be read. The Node is read last, as its health is what matters most to be fresh."""
     identity, key = record.identity, record.key
     instance = backstop.instances.look_up_one(key)
-    is_checked = is_from_ec2(record.fault) and not instance.state.is_final
+    is_checked = record.has_fault_from(Source.EC2) and not instance.state.is_final
     impairment = backstop.instances.impairments([key]).get(key) if is_checked else None
     claim = backstop.cluster.claim(identity.claim_name) if identity.claim_name else None
     names = dict.fromkeys((*(node.name for node in scan.snapshot.machines[key].other_nodes), identity.name))
@@ -105,7 +108,7 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     own = healthiest_first((node for node in found if node.key == key or not node.legible), backstop.policy)
     others = (*own[1:], *(node for node in found if node.legible and node.instance_id is None))
     own_claim = claim if claim and claim.instance_id == key else None
-    tainted = record.zone_tainted or any(ZONAL_SHIFT_TAINT in node.taints for node in own)
+    tainted = Reporter.TAINTS in record.exemptions or any(ZONAL_SHIFT_TAINT in node.taints for node in own)
     machine = Machine(
         key,
         own[0] if own else None,
@@ -119,8 +122,9 @@ def reread(backstop: Backstop, scan: Scan, record: MachineRecord) -> FreshRead:
     return FreshRead(machine, observe(machine, record, quarantine, ScanTimes(backstop.now(), scan.at), backstop.policy))
 
 
-def mail_context(backstop: Backstop, snapshot: Snapshot, state: LedgerState) -> MailContext:
-    return MailContext(backstop.site, backstop.policy, backstop.price_book(state), snapshot, state, backstop.now())
+def mail_context(backstop: Backstop, snapshot: Snapshot, state: LedgerState, marked: Collection[str]) -> MailContext:
+    prices = backstop.price_book(state)
+    return MailContext(backstop.site, backstop.policy, prices, snapshot, state, backstop.now(), marked)
 
 
 def _is_worth_looking_up(key: str, listing: NodeListing, state: LedgerState, policy: Policy, now: datetime) -> bool:
@@ -129,8 +133,8 @@ def _is_worth_looking_up(key: str, listing: NodeListing, state: LedgerState, pol
     if key in state.quarantines or (key in state.removals and not state.removals[key].ended):
         return True
     if node:
-        return needs_a_look(node, policy) or bool(record and (record.clocks or record.lost))
-    return not (record and record.lost and now - (record.identity.started or now) > _EC2_KNOWS_AFTER)
+        return needs_a_look(node, policy) or KEEP in node.annotations or bool(record and (record.clocks or record.loss))
+    return not (record and record.loss and now - (record.identity.started or now) > EC2_KNOWS_AFTER)
 
 
 def _find_unjoined(

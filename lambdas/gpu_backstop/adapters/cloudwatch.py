@@ -9,12 +9,14 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from gpu_backstop.adapters.aws import Aws, in_batches
-from gpu_backstop.core.health.signs_of_life import POWER_KEEPS_FOR, GpuPower
+from gpu_backstop.core.health.signs_of_life import GpuPower
+from gpu_backstop.core.wording import grouped
 
 if TYPE_CHECKING:
     from mypy_boto3_cloudwatch.type_defs import DimensionFilterTypeDef, MetricDataQueryTypeDef, MetricOutputTypeDef
 
 _PERIOD = timedelta(minutes=5)
+_SPAN = timedelta(hours=1)
 _MOST_QUERIES = 500
 _READERS = 4
 _FEW_INSTANCES = 20  # for more, one listing of the whole Region is quicker than one for each
@@ -24,22 +26,27 @@ class Metrics:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    def gpu_power(self, ids: Collection[str], now: datetime) -> dict[str, GpuPower]:
-        """The latest point of each of these instances that has a recent one. Raises one of `AWS_ERRORS`."""
+    def gpu_power(self, ids: Collection[str], now: datetime) -> dict[str, tuple[GpuPower, ...]]:
+        """The last hour's points, oldest first, of each instance that has any. Raises one of `AWS_ERRORS`."""
         points: dict[str, dict[datetime, list[float]]] = defaultdict(lambda: defaultdict(list))
+        series = self._series(ids)
+        every = [(key, one) for key, of_instance in series.items() for one in of_instance]
         # CloudWatch counts periods from the start time, so that is put on one of EC2's own five-minute boundaries.
-        start = datetime.fromtimestamp((now - POWER_KEEPS_FOR).timestamp() // _PERIOD.seconds * _PERIOD.seconds, UTC)
+        start = datetime.fromtimestamp((now - _SPAN).timestamp() // _PERIOD.seconds * _PERIOD.seconds, UTC)
         read = partial(self._points, start=start, end=now)
-        # The first mail waits for this, so each batch is read while the listing goes on, and none after an error.
+        # The first mail waits for this, so batches are read side by side, and none after an error.
         readers = ThreadPoolExecutor(_READERS)
         try:
-            for found in readers.map(read, in_batches(self._series(ids), _MOST_QUERIES)):
+            for found in readers.map(read, in_batches(every, _MOST_QUERIES)):
                 for instance_id, at, value in found:
                     points[instance_id][at].append(value)
         finally:
             readers.shutdown(wait=False, cancel_futures=True)
-        latest = {instance_id: max(by_time.items()) for instance_id, by_time in points.items()}
-        return {key: GpuPower(at, fmean(values), len(values)) for key, (at, values) in latest.items()}
+        gpus = {key: sum(map(_is_of_one_gpu, of_instance)) for key, of_instance in series.items()}
+        return {
+            key: tuple(GpuPower(at, fmean(values), gpus[key]) for at, values in sorted(by_time.items()))
+            for key, by_time in points.items()
+        }
 
     def _points(
         self, batch: "list[tuple[str, MetricOutputTypeDef]]", start: datetime, end: datetime
@@ -56,7 +63,15 @@ class Metrics:
             for at, value in zip(result["Timestamps"], result["Values"], strict=True)
         ]
 
-    def _series(self, ids: Collection[str]) -> "Iterator[tuple[str, MetricOutputTypeDef]]":
+    def _series(self, ids: Collection[str]) -> "dict[str, list[MetricOutputTypeDef]]":
+        """An instance's own series where it has one, which costs an eighth of its GPUs'."""
+        listed = grouped(self._listed(ids), lambda pair: pair[0])
+        return {
+            key: [one for _, one in pairs if not _is_of_one_gpu(one)] or [one for _, one in pairs]
+            for key, pairs in listed.items()
+        }
+
+    def _listed(self, ids: Collection[str]) -> "Iterator[tuple[str, MetricOutputTypeDef]]":
         """They are looked up, since AWS does not document the dimension that names a GPU."""
         filters: list[DimensionFilterTypeDef] = [{"Name": "InstanceId", "Value": key} for key in sorted(ids)]
         paginator = self._aws.client("cloudwatch").get_paginator("list_metrics")
@@ -68,3 +83,7 @@ class Metrics:
                     named = {dimension["Name"]: dimension["Value"] for dimension in series["Dimensions"]}
                     if named.get("InstanceId") in ids:
                         yield named["InstanceId"], series
+
+
+def _is_of_one_gpu(series: "MetricOutputTypeDef") -> bool:
+    return len(series["Dimensions"]) > 1

@@ -17,6 +17,7 @@ from gpu_backstop.core.health.records import MachineRecord, Quarantine
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.removal.brakes import Breaker, Pause, Reset
+from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import BETWEEN_REBOOTS
 from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
@@ -63,6 +64,7 @@ class Ledger:
             earlier_removals={key: found for key, found in removals.items() if found.incident != incident.id},
             reboots=all_of("reboot", Reboot),
             notified=all_of("notified", Notified),
+            warned=all_of("warning", Warned),
             caps=all_of("cap", Cap),
             alerts=all_of("alert", Alert),
             ended=all_of("failure", Failure),
@@ -91,6 +93,9 @@ class Ledger:
             puts=[encode(("node", key), record) for key, record in after.items() if record != before.get(key)],
             deletes=[("node", key) for key in before if key not in after],
         )
+
+    def incident(self) -> Incident:
+        return decode(self._table.get(_INCIDENT), Incident)
 
     def change_incident(self, change: Callable[[Incident], Incident]) -> Incident:
         return self._change(_INCIDENT, Incident, change)
@@ -121,7 +126,7 @@ class Ledger:
 
     def drop_closed_removals(self) -> None:
         state = self.read()
-        still_open = decode(self._table.get(_INCIDENT), Incident).id  # it may have opened during that scan
+        still_open = self.incident().id  # it may have opened during that scan
 
         def has_clocks(key: str) -> bool:
             """A drain may go on, and the probe has yet to record how the failure of a stopped instance ended."""
@@ -144,6 +149,12 @@ class Ledger:
 
     def save_notified(self, key: str, notified: Notified) -> None:
         self._table.put(encode(("notified", key), notified))
+
+    def save_warnings(self, keys: Iterable[str], warned: Warned) -> None:
+        self._table.write_many(puts=[encode(("warning", key), warned) for key in keys])
+
+    def drop_warnings(self, keys: Iterable[str]) -> None:
+        self._table.write_many(deletes=[("warning", key) for key in keys])
 
     def quarantine(self, key: str) -> Quarantine | None:
         item = self._table.get(("quarantine", key))

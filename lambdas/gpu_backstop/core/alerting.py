@@ -106,7 +106,7 @@ def _still_failed(alert: Alert, state: LedgerState) -> list[MachineRecord]:
     return [
         record
         for record in state.records.values()
-        if _pool(record) == alert.about and record.overall_clock and record.overall_clock.first_failed <= alert.at
+        if _pool(record) == alert.about and record.any_finding and record.any_finding.first_failed <= alert.at
     ]
 
 

@@ -2,32 +2,28 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.alerts.notices import NoticeHistory
 from gpu_backstop.core.alerts.outages import Outage, System
 from gpu_backstop.core.costs.pricing import Bill, PriceBook, Quote
 from gpu_backstop.core.failures.failure import Failure, bill_of
-from gpu_backstop.core.failures.tracking import Tracker, with_incident
-from gpu_backstop.core.health.blackouts import Blackout, find_blackouts, mark_silent
-from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.failures.tracking import Tracker
+from gpu_backstop.core.health.blackouts import Blackout
 from gpu_backstop.core.health.records import MachineRecord, Quarantine
-from gpu_backstop.core.health.snapshot import Snapshot, observe_all
+from gpu_backstop.core.health.signs_of_life import Signs
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.pools.churn import Churn, find_churn
-from gpu_backstop.core.pools.history import PoolHistory, remember
+from gpu_backstop.core.pools.history import PoolHistory
 from gpu_backstop.core.removal.brakes import Brakes, Breaker, Pause, Reset
-from gpu_backstop.core.removal.eligibility import SpareReason, after_sparing, is_removable, spare_reasons
+from gpu_backstop.core.removal.doubt import BLIND_FOR, Warned
+from gpu_backstop.core.removal.eligibility import is_removable
 from gpu_backstop.core.removal.forecast import Forecast, forecast
 from gpu_backstop.core.removal.incidents import Incident, first_due
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Notified, Reboot, Removal
-
-# What cut us off from the cluster may have cut off its kubelets too, and they take a while to report again.
-BLIND_FOR = timedelta(minutes=5)
-RECONNECT_GRACE = timedelta(minutes=3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +39,6 @@ class ProbeState:
     ec2: Outage = field(default_factory=Outage)
     blackouts: tuple[Blackout, ...] = ()
     nodeclaims: Outage = field(default_factory=Outage)
-    seeing_since: datetime | None = None  # the first scan after the latest long gap
     took_over_at: datetime | None = None  # executions that are older than this have lost the incident
     pools: PoolHistory = field(default_factory=PoolHistory)
     failing_since: datetime | None = None  # every run since then has crashed, or could not mail
@@ -67,6 +62,7 @@ class LedgerState:
     earlier_removals: Mapping[str, Removal] = field(default_factory=dict)  # of closed incidents
     reboots: Mapping[str, Reboot] = field(default_factory=dict)
     notified: Mapping[str, Notified] = field(default_factory=dict)
+    warned: Mapping[str, Warned] = field(default_factory=dict)
     caps: Mapping[str, Cap] = field(default_factory=dict)  # by pool; the latest of each, even if it has ended
     alerts: Mapping[str, Alert] = field(default_factory=dict)  # by name; those that are open, or not yet sent
     # By id. The ledger holds only those that the table of failures refused; a scan and a round add to them.
@@ -90,50 +86,9 @@ class LedgerState:
     def active_pause(self, now: datetime) -> Pause | None:
         return self.pause if self.pause and self.pause.is_active(now) else None
 
-    def after_scan(self, snapshot: Snapshot, policy: Policy, now: datetime) -> "LedgerState":
-        times, before = ScanTimes(now, self.probe.last_seen), self.probe
-        records = observe_all(snapshot, self.records, self.quarantines, times, policy)
-        blackouts = find_blackouts(snapshot, records, before.blackouts, now)
-        records = mark_silent(records, snapshot, blackouts)
-        for key, record in records.items():
-            earlier = self.records.get(key)
-            records[key] = with_incident(
-                after_sparing(record, earlier, policy, now), earlier, self.incident.id, policy, times
-            )
-        was_reconnecting = before.seeing_since is not None and times.previous < before.seeing_since + RECONNECT_GRACE
-        is_back = times.had_gap_over(BLIND_FOR) or (times.had_gap and was_reconnecting)
-        failed = (record for record in records.values() if record.fault)
-        failing = {one.identity.pool for one in failed if spare_reasons(one, policy, now) <= {SpareReason.ZONAL_SHIFT}}
-        pools = remember(
-            before.pools,
-            snapshot,
-            self.records,
-            records,
-            failing=None if self.incident.opened_at else failing,
-            capped=[pool for pool, cap in self.caps.items() if cap.is_active],
-            now=now,
-        )
-        probe = replace(
-            before,
-            pools=pools,
-            last_seen=now,
-            in_scope=snapshot.counts.in_scope,
-            blackouts=blackouts,
-            seeing_since=now if is_back else before.seeing_since,
-        )
-        return replace(self, probe=probe, records=records)
-
     def tracker(self, prices: PriceBook) -> Tracker:
         removals = {**self.earlier_removals, **self.removals}
         return Tracker(prices, self.incident.id, removals, self.reboots, self.notified)
-
-    def ended_since(self, before: "LedgerState", snapshot: Snapshot, prices: PriceBook, now: datetime) -> list[Failure]:
-        tracker, times = self.tracker(prices), ScanTimes(now, before.probe.last_seen)
-        found = (
-            tracker.ended(record, self.records.get(key), snapshot.machines.get(key), times)
-            for key, record in before.records.items()
-        )
-        return list(filter(None, found))
 
     def seen_until(self, now: datetime) -> datetime:
         """Failed time is counted no further: nobody knows what happened afterwards."""
@@ -154,17 +109,19 @@ class LedgerState:
         removable = (record for record in self.failed if is_removable(record, prices.policy, now))
         return replace(so_far.at_the_rate_of(prices.bill_for(removable, now)), is_partial=self.lacks_ended)
 
-    def seeing_since(self, now: datetime) -> datetime | None:
-        """While the probe does not see, each of a round's scans looks like the first. So the round counts its own."""
-        own, is_first_scan = self.incident.seeing_since, self.probe.seeing_since == self.probe.last_seen
-        has_lasted = own and now - own <= BLIND_FOR and (self.probe.cluster.since or own) <= own
-        return own if is_first_scan and has_lasted else self.probe.seeing_since
-
-    def plan(self, policy: Policy, now: datetime) -> Plan:
-        seeing_since = self.seeing_since(now)
-        not_before = seeing_since + RECONNECT_GRACE if seeing_since else None
+    def plan(self, policy: Policy, now: datetime, signs: Signs | None = None) -> Plan:
+        """Without fresh `signs` of life it goes by the latest round's."""
+        signs = self.incident.power.signs if signs is None else signs
         plan = Plan(
-            policy, self.incident, self.records, self.removals, self.reboots, self.probe.blackouts, not_before, now
+            policy,
+            self.incident,
+            self.records,
+            now,
+            self.removals,
+            self.reboots,
+            self.warned,
+            signs,
+            self.probe.blackouts,
         )
         if churns := self.churns(plan):
             return replace(plan, kept_open=True, opens_now=any(churn.needs_an_incident(policy) for churn in churns))
@@ -177,5 +134,5 @@ class LedgerState:
         """None if the last probe saw no reason for an incident."""
         return now if self.plan(policy, now).opens_now else first_due(self.failed, self.probe.last_seen, policy, now)
 
-    def forecast(self, policy: Policy, now: datetime) -> dict[str, Forecast]:
-        return forecast(self.plan(policy, now), self.brakes)
+    def forecast(self, policy: Policy, now: datetime, signs: Signs | None = None) -> dict[str, Forecast]:
+        return forecast(self.plan(policy, now, signs), self.brakes)

@@ -60,6 +60,7 @@ class Action(StrEnum):
 
     REMOVE = "remove"
     REBOOT = "reboot"
+    REMOVE_DEAD = "remove-dead"
     NOTIFY = "notify"
 
 
@@ -155,6 +156,9 @@ class OwnCondition(Section):
 
     type: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]{0,315}$", description="The condition's type.")
     status: Literal["True", "False", "Unknown"] = Field(default="True", description="The status that is a fault.")
+    reason: str | None = Field(
+        default=None, pattern=r"^\S{1,316}$", description="The one reason that is meant. By default, any."
+    )
     finding: Literal["degraded", "suspect"] = Field(default="degraded", description="What the node then is.")
 
     @model_validator(mode="before")
@@ -220,7 +224,9 @@ class Policy(Section):
     conditions: Annotated[tuple[OwnCondition, ...], OneOrMany] = Field(
         default=(), max_length=50, description="Node conditions of your own that show a fault."
     )
-    action: Action = Field(default=Action.REMOVE, description="Remove a due node, reboot it first, or only mail.")
+    action: Action = Field(
+        default=Action.REMOVE, description="Remove a due node, reboot it first, remove it only if dead, or only mail."
+    )
     blackout: InBlackout = Field(default="remove", description="Remove the nodes of a blackout, or only mail.")
     churn: OnChurn = Field(default="notify", description="Only mail of a relaunch loop, or also cap its pool.")
     dry_run: bool = Field(default=False, description="Mail what would happen, and hold no right to do it.")
@@ -236,7 +242,7 @@ class Policy(Section):
     remind_every: Interval = Field(default=timedelta(hours=4), description="Time between reminders of a notice.")
     warn_after: Interval | None = Field(default=None, description="Failed time before a heads-up. Off by default.")
     spare_working: Grace = Field(
-        default=timedelta(hours=2), description="How long past its deadline a node whose GPUs still work is kept."
+        default=timedelta(hours=8), description="How long an overdue node whose GPUs still work is kept."
     )
     working_above: Percent = Field(default=40, description="The GPU power, in percent, that counts as working.")
     rules: Annotated[tuple[Rule, ...], OneOrMany] = Field(
@@ -286,10 +292,6 @@ class Policy(Section):
     def _by_rule(self) -> "Mapping[str, Policy]":
         overrides = {**{rule.match: rule.overrides for rule in self.rules}, DEFAULT_RULE: {}}
         return {name: self.model_copy(update={**keys, "rules": ()}) for name, keys in overrides.items()}
-
-    def acts_on(self, finding: Finding) -> bool:
-        """Under some rule."""
-        return any(finding in rule.remove for rule in self.by_rule.values())
 
     @property
     def removes_nodes(self) -> bool:

@@ -1,6 +1,5 @@
 """The event that each round puts on the bus. Programs read it, so keys are only ever added."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs.pricing import PriceBook
@@ -8,22 +7,22 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.message import Mail
-from gpu_backstop.core.removal.progress import Outcome
 from gpu_backstop.core.removal.steps import Acted, Wait, WouldAct
+from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.rules import rule_name
 
 _MOST_NODES = 100
 
 
 def round_event(
-    state: LedgerState, mail: Mail, outcomes: Mapping[str, Outcome] | None, prices: PriceBook, now: datetime
+    state: LedgerState, mail: Mail, report: Report | None, prices: PriceBook, now: datetime
 ) -> dict[str, object]:
-    """`outcomes` is None for a round that could not see."""
+    """`report` is None for a round that could not see."""
     failed = prices.dearest_first(state.failed)
     bill = prices.bill_for(failed, now)
 
     def entry(record: MachineRecord) -> dict[str, object]:
-        step = outcomes[record.key].step if outcomes and record.key in outcomes else None
+        step = report.outcomes[record.key].step if report and record.key in report.outcomes else None
         return {
             "name": record.identity.name,
             "instance_id": record.identity.instance_id,
@@ -32,7 +31,7 @@ def round_event(
             "finding": record.finding,
             "failed_minutes": record.failed_for(now) // timedelta(minutes=1),
             "rule": rule_name(prices.policy, record.rules),
-            "verdict": record.signs.verdict if record.signs else Verdict.UNKNOWN,
+            "verdict": report.plan.verdict(record) if report else Verdict.UNKNOWN,
             "action": step.action if isinstance(step, Acted) else None,
             "held_up_by": step.reason if isinstance(step, Wait) else "dry-run" if isinstance(step, WouldAct) else None,
         }
@@ -45,7 +44,7 @@ def round_event(
         "kind": mail.kind,
         "action_needed": mail.action_needed,
         "subject": mail.subject,
-        "blind": outcomes is None,
+        "blind": report is None,
         "dry_run": prices.policy.dry_run,
         "failed_nodes": len(failed),
         "usd_per_hour": round(bill.usd_per_hour, 2),

@@ -1,4 +1,4 @@
-"""Quarantine, the probe's only write to the cluster: a `degraded` node is cordoned, and stays so until readmitted."""
+"""Quarantine: a node with a fault that needs repair is cordoned, and stays so until readmitted."""
 
 from datetime import timedelta
 
@@ -58,7 +58,9 @@ def _quarantine(
     if not record.quarantined:
         if not brakes.acquire(record):
             return
-        backstop.ledger.save_quarantine(Quarantine(record.identity, now, record.fault.evidence, receipt))
+        backstop.ledger.save_quarantine(
+            Quarantine(record.identity, now, record.fault.evidence, receipt, needs_repair=True)
+        )
     if not node.cordoned:
         backstop.cluster.cordon(node, Purpose.QUARANTINE)
     logger.info("quarantined", machine=record.key, node=node.name, evidence=record.fault.evidence)

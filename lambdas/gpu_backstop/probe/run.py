@@ -1,6 +1,6 @@
 """Each minute: look, keep the clocks, tell what opens no incident, and see that an incident has its execution."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -19,11 +19,13 @@ from gpu_backstop.core.mail.message import Mail
 from gpu_backstop.core.mail.notice import notice_mail
 from gpu_backstop.core.mail.pools import MOST_POOLS
 from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.eligibility import longest_failure
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.pools import report_on
 from gpu_backstop.probe import watchdog
+from gpu_backstop.probe.marking import update_marks
 from gpu_backstop.probe.quarantine import enforce_quarantine
 from gpu_backstop.resource_names import PROBE_TIMEOUT, Metric
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
@@ -63,7 +65,8 @@ class Probe:
                 is_due |= plan.opens_now
                 breaker = enforce_quarantine(self._backstop, scan)
                 self._emit(Metric.BREAKER_TRIPPED, breaker.tripped_at is not None)
-                self._give_notice(scan, plan, latest := replace(scan.state, breaker=breaker))
+                marked = update_marks(self._backstop, scan, plan)
+                self._give_notice(scan, plan, latest := replace(scan.state, breaker=breaker), marked)
             self._update_alerts(replace(latest, probe=self._state))
             if incidents.sleeps_too_long(state.incident, self._backstop.policy, now := self._backstop.now()):
                 self._state = replace(self._state, took_over_at=now)
@@ -90,19 +93,23 @@ class Probe:
         # Before the machine's record goes. After a crash between the two, the same failure is kept again.
         failure_records.keep(backstop, scan.state.ended.values(), waiting=state.ended)
         backstop.ledger.save_records(state.records, scan.state.records)
+        timed = {key for key, record in scan.state.records.items() if record.clocks}
+        backstop.ledger.drop_warnings(state.warned.keys() - timed)
         self._state = watchdog.after_scan(backstop, scan, self._send)
         return scan
 
-    def _give_notice(self, scan: Scan, plan: Plan, state: LedgerState) -> None:
+    def _give_notice(self, scan: Scan, plan: Plan, state: LedgerState, marked: Collection[str]) -> None:
         backstop = self._backstop
         digest, told = notices.review(plan, state.churns(plan), state.brakes, state.probe.told)
-        context, records = mail_context(backstop, scan.snapshot, state), state.records
+        context, records, warned = mail_context(backstop, scan.snapshot, state, marked), state.records, []
         pools = [report_on(backstop, scan, churn) for churn in digest.churns[:MOST_POOLS]] if digest else []
         if digest:
             mail = notice_mail(context, digest, pools)
             if self._send(mail, alerting.notice_alerts(mail, digest, backstop.policy, context.now)):
                 records, told = notices.after_sending(digest, records, told, context.now)
+                warned = context.warned_of(digest.listed)
         self._state = replace(self._state, told=told)  # before a write that may fail, or the notice would be repeated
+        backstop.ledger.save_warnings(warned, Warned(context.now, backstop.policy.dry_run))
         backstop.ledger.save_records(state.records, records)
 
     def _send(self, mail: Mail, alerts: Sequence[Alert]) -> bool:

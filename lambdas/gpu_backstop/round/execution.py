@@ -10,6 +10,7 @@ from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.alerts.alert import Alert, AlertKind
 from gpu_backstop.core.mail.message import Mail, subject_line
 from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.incidents import Incident, Phase
 
 StateMachineReply = dict[str, object]
@@ -37,7 +38,7 @@ class IncidentLock:
             lambda incident: change(replace(incident, steps=incident.steps + 1)) if self.holds(incident) else incident
         )
 
-    def next_state(self, incident: Incident, not_before: datetime | None = None) -> StateMachineReply:
+    def next_state(self, incident: Incident, retry_at: datetime | None = None) -> StateMachineReply:
         now = self._backstop.now()
         if not self.holds(incident):
             return END
@@ -45,7 +46,7 @@ class IncidentLock:
             self.change(incidents.release)  # the probe starts the successor
             return END
         due = now + _BACKLOG_PAUSE if incident.phase is Phase.BACKLOG else incident.due_at or now
-        return {"next": "round", "wait_seconds": ceil((max(due, not_before or now) - now).total_seconds())}
+        return {"next": "round", "wait_seconds": ceil((max(due, retry_at or now) - now).total_seconds())}
 
     def claim(self) -> StateMachineReply:
         state, policy, now = self._backstop.ledger.read(), self._backstop.policy, self._backstop.now()
@@ -59,6 +60,8 @@ class IncidentLock:
 
     def mailed(self) -> StateMachineReply:
         policy, now = self._backstop.policy, self._backstop.now()
+        if self.holds(sent := self._backstop.ledger.incident()) and sent.phase in (Phase.MAILING, Phase.CLOSING):
+            self._backstop.ledger.save_warnings(sent.warns, Warned(sent.mail_counts_from(now), policy.dry_run))
         incident = self.change(lambda incident: incidents.mailed(incident, policy, now))
         if incident.opened_at is None:
             self._backstop.ledger.drop_closed_removals()

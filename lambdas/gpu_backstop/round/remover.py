@@ -1,6 +1,6 @@
 """One step for each node that is due: decide, store the receipt, read again, decide again, write it down, act."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,6 +15,7 @@ from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Action
 from gpu_backstop.core.removal.brakes import is_guarded
 from gpu_backstop.core.removal.decision import decide
+from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.escalation import as_acted, is_leftover
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import (
@@ -31,6 +32,7 @@ from gpu_backstop.core.removal.receipts import why_due
 from gpu_backstop.core.removal.steps import Act, Acted, BlockedBy, RemovalAction, Step, Wait, WouldAct
 from gpu_backstop.receipt_writer import ReceiptDecision, ReceiptWriter
 from gpu_backstop.round.actions import clear_leftover, perform, unstamp
+from gpu_backstop.round.marker import Marker
 from gpu_backstop.scan import Scan, reread
 
 _WORKERS = 16
@@ -40,7 +42,9 @@ _ATTEMPTS = 3
 class Remover:
     """Serves one invocation."""
 
-    def __init__(self, backstop: Backstop, scan: Scan, plan: Plan, brakes: BrakeCheck, writer: ReceiptWriter) -> None:
+    def __init__(
+        self, backstop: Backstop, scan: Scan, plan: Plan, brakes: BrakeCheck, writer: ReceiptWriter, marker: Marker
+    ) -> None:
         self._backstop = backstop
         self._scan = scan
         self._brakes = brakes
@@ -49,7 +53,14 @@ class Remover:
         self.removals = dict(plan.removals)
         self.reboots = dict(plan.reboots)
         self.freed: dict[str, bool] = {}  # leftover Nodes, and whether they have the out-of-service taint
-        self._plan = replace(plan, removals=self.removals, reboots=self.reboots)  # which so follows what we do
+        self._plan = replace(plan, removals=self.removals, reboots=self.reboots)  # shared, so it sees each step at once
+        self._marker = marker
+
+    def plan_after(self, outcomes: Mapping[str, Outcome]) -> Plan:
+        """Others may go along with these steps, from here on."""
+        would = (self._plan.records[key] for key, outcome in outcomes.items() if isinstance(outcome.step, WouldAct))
+        self._plan = self._plan.supposing_steps_on(would)
+        return self._plan
 
     def remove(self, due: Sequence[MachineRecord], until: datetime) -> dict[str, Outcome]:
         """One outcome for each of `due`. Those not begun by `until` are queued."""
@@ -86,7 +97,7 @@ class Remover:
         step: Acted | WouldAct | Wait = Wait(BlockedBy.QUEUED)
         for _ in range(_ATTEMPTS if self._backstop.now() < until else 0):
             try:
-                step = self._take_step(record)
+                step = self._take_step(record, until)
             except Protected:
                 step = Wait(BlockedBy.PROTECTED)
             except (Throttled, Overloaded) as error:
@@ -100,7 +111,7 @@ class Remover:
             break
         return step
 
-    def _take_step(self, scanned: MachineRecord) -> Acted | WouldAct | Wait:
+    def _take_step(self, scanned: MachineRecord, until: datetime) -> Acted | WouldAct | Wait:
         # First as the scan has it, so that no receipt is stored for what will not happen.
         machine = self._scan.snapshot.machines[scanned.key]
         machine = replace(machine, instance=machine.instance or self._backstop.instances.look_up_one(machine.key))
@@ -109,6 +120,8 @@ class Remover:
             self._keep_evidence(machine, scanned)
         if isinstance(step, Acted | Wait):
             return step
+        if wait := self._marker.before_step(scanned, until):
+            return wait
         self._write_receipt(machine, scanned, step.action)
         if isinstance(step, WouldAct):
             return step if self._brakes.acquire(scanned) else Wait(BlockedBy.BREAKER)
@@ -137,7 +150,9 @@ class Remover:
         """One receipt serves all the steps of a removal."""
         if record.key not in self._summaries and not self._summary_of(record).receipt:
             incident, reason = self._plan.incident, why_due(record, self._plan, self._backstop.now())
-            decision = ReceiptDecision(action, reason, incident.due_at or self._plan.at, incident.id)
+            decision = ReceiptDecision(
+                action, reason, incident.due_at or self._plan.at, incident.id, self._plan.signs.get(record.key)
+            )
             self._summaries[record.key] = self._writer.write(machine, record, decision)
 
     def _keep_evidence(self, machine: Machine, record: MachineRecord) -> None:
@@ -155,8 +170,15 @@ class Remover:
         backstop, key = self._backstop, record.key
         if not self._brakes.acquire(record):
             return Wait(BlockedBy.BREAKER)
-        reboot = Reboot(record.identity, self._plan.incident.due_at or self._plan.at, backstop.now())
-        backstop.ledger.save_reboot(reboot := replace(reboot, summary=self._summary_of(record)))
+        now, plan = backstop.now(), self._plan
+        reboot = Reboot(
+            record.identity,
+            round=plan.incident.due_at or plan.at,
+            at=now,
+            summary=self._summary_of(record),
+            was_overdue=is_overdue(record, plan.policy, now),
+        )
+        backstop.ledger.save_reboot(reboot)
         self.reboots[key] = reboot
         try:
             perform(backstop, RemovalAction.REBOOT, machine, record.identity.name, reboot.at)

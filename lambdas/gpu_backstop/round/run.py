@@ -1,6 +1,6 @@
 """One round: read afresh, remove what is due, and write one mail."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
@@ -14,37 +14,44 @@ from gpu_backstop.core.alerts.alert import AlertKind
 from gpu_backstop.core.alerts.outages import ReadFailure
 from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.fleet.model import Purpose, RepairEvents
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.closing import closing_mail
-from gpu_backstop.core.mail.incident import round_mail
+from gpu_backstop.core.mail.incident import gives_time_of, round_mail
 from gpu_backstop.core.mail.message import Mail
-from gpu_backstop.core.mail.report import Report, as_reported, has_news, next_mail_if_quiet
 from gpu_backstop.core.mail.watchdog import blind_round_mail
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal import incidents
+from gpu_backstop.core.removal.doubt import BLIND_FOR
 from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.incidents import Incident, Phase
+from gpu_backstop.core.removal.keeping import behind_the_breaker
 from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.progress import Outcome, newly_ended, resumed
+from gpu_backstop.core.removal.progress import newly_ended, resumed
 from gpu_backstop.core.removal.receipts import pod_entry, workload_of
 from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.round_event import round_event
-from gpu_backstop.outside_evidence import with_signs_of_life
+from gpu_backstop.core.rounds.quiet import has_news, next_mail_if_quiet, with_pools_told
+from gpu_backstop.core.rounds.report import Report
+from gpu_backstop.outside_evidence import signs_of_life
 from gpu_backstop.pools import stopped_pools
 from gpu_backstop.receipt_writer import ReceiptWriter
 from gpu_backstop.resource_names import DetailType
 from gpu_backstop.round.capper import Capper
 from gpu_backstop.round.execution import END, IncidentLock, StateMachineReply, mail_reply
+from gpu_backstop.round.marker import Marker
 from gpu_backstop.round.remover import Remover
 from gpu_backstop.scan import Scan, mail_context, scan_cluster
 
 # How long one invocation goes on starting removals. The first is short because the mail waits for it.
 BEFORE_MAIL = timedelta(seconds=20)
 AFTER_MAIL = timedelta(seconds=120)
+_FOR_MARKS = timedelta(seconds=5)  # after the steps; the probe sets the rest
 _POOLS_AT_ONCE = 8
-_WITHIN_THE_ROUND = (BlockedBy.QUEUED, BlockedBy.RECONNECTING)
 # After the mail, so that a hiccup of a few seconds does not cost a round.
 _TRIED_ONCE_MORE = (BlockedBy.FAILED, BlockedBy.EC2_UNREADABLE)
+_KEPT_BY_A_BRAKE = (BlockedBy.PROTECTED, BlockedBy.BREAKER, BlockedBy.PAUSED)
 
 
 def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
@@ -66,10 +73,9 @@ def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
         incident = lock.change(incidents.resume)
     if not lock.holds(incident):
         return END
-    if scan.state.seeing_since(scan.at) == scan.at:
-        incident = lock.change(lambda i: replace(i, seeing_since=scan.at))
     scan = _with_progress(backstop, scan, incident)
-    return (_work_on_backlog if incident.phase is Phase.BACKLOG else _remove_and_mail)(backstop, lock, scan)
+    plan = scan.state.plan(backstop.policy, scan.at, signs_of_life(backstop, scan.state))
+    return (_work_on_backlog if incident.phase is Phase.BACKLOG else _remove_and_mail)(backstop, lock, scan, plan)
 
 
 def _open(incident: Incident, scan: Scan, policy: Policy) -> Incident:
@@ -80,7 +86,7 @@ def _open(incident: Incident, scan: Scan, policy: Policy) -> Incident:
 
 def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
     """Stops are written down at once: EC2 forgets a terminated instance within the hour."""
-    state = with_signs_of_life(backstop, scan.state)
+    state = scan.state
     changed = newly_ended(state.removals, scan.snapshot, scan.at)
     for removal in resumed(state.earlier_removals, state.records, scan.snapshot):
         changed[removal.identity.key] = replace(removal, incident=incident.id or "")
@@ -88,55 +94,57 @@ def _with_progress(backstop: Backstop, scan: Scan, incident: Incident) -> Scan:
     return replace(scan, state=replace(state, incident=incident, removals={**state.removals, **changed}))
 
 
-def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
-    policy, plan = backstop.policy, scan.state.plan(backstop.policy, scan.at)
-    closing = plan.is_over and not scan.snapshot.ec2_error
+def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan, plan: Plan) -> StateMachineReply:
+    policy, closing = backstop.policy, plan.is_over and not scan.snapshot.ec2_error
     state, report = _act(backstop, scan, plan, AFTER_MAIL if closing else BEFORE_MAIL)
-    quiet_until = next_mail_if_quiet(report, scan.snapshot)
+    plan, quiet_until = report.plan, next_mail_if_quiet(report, scan.snapshot)
     if quiet_until and incidents.is_quiet(plan.incident, scan.at) and not has_news(report):
         return lock.next_state(
             lock.change(lambda i: incidents.after_batch(plan.remembered_in(i), (), policy, backstop.now()))
         )
-    backlog = report.waiting_for(*_WITHIN_THE_ROUND, *_TRIED_ONCE_MORE)
+    backlog = report.waiting_for(BlockedBy.QUEUED, *_TRIED_ONCE_MORE)
 
-    def await_mail(incident: Incident) -> Incident:
-        incident = as_reported(plan.remembered_in(incident), report)
-        return incidents.await_mail(incident, backlog, closing=closing, quiet_until=quiet_until)
+    def await_mail(incident: Incident, warns: Iterable[str] = ()) -> Incident:
+        incident = with_pools_told(plan.remembered_in(incident), report)
+        return incidents.await_mail(incident, backlog, warns, closing=closing, quiet_until=quiet_until)
 
     report = replace(report, bill=_incident_bill(backstop, replace(state, incident=await_mail(plan.incident))))
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
-    context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards))
+    context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards), report.marked).of_round(report)
     if closing:
         stopped = stopped_pools(backstop, plan.incident.churned)
         mail = closing_mail(context, replace(report, waiting_pods=_waiting_pods(backstop), stopped_pools=stopped))
     else:
         mail = round_mail(context, replace(report, events=_repair_events(backstop)))
-    lock.change(await_mail)
-    return _announce(backstop, state, mail, report.outcomes)
+    warns = context.warned_of(record for record in state.failed if gives_time_of(record, report))
+    lock.change(lambda incident: await_mail(incident, warns))
+    return _announce(backstop, state, mail, report)
 
 
-def _work_on_backlog(backstop: Backstop, lock: IncidentLock, scan: Scan) -> StateMachineReply:
-    plan = scan.state.plan(backstop.policy, scan.at)
+def _work_on_backlog(backstop: Backstop, lock: IncidentLock, scan: Scan, plan: Plan) -> StateMachineReply:
     _, report = _act(backstop, scan, plan, AFTER_MAIL)
-    backlog = report.waiting_for(*_WITHIN_THE_ROUND)
-    incident = lock.change(lambda i: incidents.after_batch(i, backlog, backstop.policy, backstop.now()))
-    if incident.phase is Phase.BACKLOG and plan.not_before:
-        return lock.next_state(incident, min(plan.not_before, incident.next_round_at(backstop.policy, scan.at)))
-    return lock.next_state(incident)
+    backlog = report.waiting_for(BlockedBy.QUEUED)
+    return lock.next_state(lock.change(lambda i: incidents.after_batch(i, backlog, backstop.policy, backstop.now())))
 
 
 def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple[LedgerState, Report]:
     """Pools are capped first, so that what is removed is not launched again. The outcomes come dearest first."""
     has_mailed, backlog = plan.incident.phase is Phase.BACKLOG, set(plan.incident.backlog)
-    due = backstop.price_book(scan.state).dearest_first(r for r in plan.due if not has_mailed or r.key in backlog)
+
+    def due_in(plan: Plan) -> list[MachineRecord]:
+        return backstop.price_book(scan.state).dearest_first(r for r in plan.due if not has_mailed or r.key in backlog)
+
     churns = [churn for churn in scan.state.churns(plan) if not has_mailed or churn.going]
-    brakes = BrakeCheck(backstop, scan.state, Purpose.REMOVAL, will_mail=not has_mailed)
+    brakes, due = BrakeCheck(backstop, scan.state, Purpose.REMOVAL, will_mail=not has_mailed), due_in(plan)
+    marker = Marker(backstop, scan, plan, {*behind_the_breaker(due, brakes.breaker, scan.state.probe.in_scope, plan)})
     with ReceiptWriter(backstop) as writer:
         with backstop.threads(_POOLS_AT_ONCE) as workers:
             pools = list(workers.map(Capper(backstop, scan, plan, brakes, writer).take_turn, churns))
         until = backstop.now() + budget
-        remover = Remover(backstop, scan, plan, brakes, writer)
+        remover = Remover(backstop, scan, plan, brakes, writer, marker)
         outcomes = remover.remove(due, until)
+        plan = remover.plan_after(outcomes)
+        outcomes |= remover.remove([record for record in due_in(plan) if record.key not in outcomes], until)
         remover.tidy(until)
     caps = {**scan.state.caps, **{one.churn.pool: one.churn.cap for one in pools}}
     state = replace(
@@ -147,7 +155,10 @@ def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple
         caps={pool: cap for pool, cap in caps.items() if cap},
     )
     freed = {key for key, is_freed in remover.freed.items() if is_freed}
-    return state, Report(plan, {r.key: outcomes[r.key] for r in due}, pools=pools, pause=state.pause, freed=freed)
+    report = Report(plan, {r.key: outcomes[r.key] for r in due_in(plan)}, pools=pools, pause=state.pause, freed=freed)
+    left = (plan.records[key] for key in report.waiting_for(*_KEPT_BY_A_BRAKE))
+    marker.after_steps(plan, left, backstop.now() + _FOR_MARKS)
+    return state, replace(report, marked=marker.in_force)
 
 
 def _read_again(backstop: Backstop, lock: IncidentLock, incident: Incident) -> StateMachineReply | None:
@@ -159,6 +170,8 @@ def _read_again(backstop: Backstop, lock: IncidentLock, incident: Incident) -> S
 def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, failure: ReadFailure) -> StateMachineReply:
     """A round that cannot see is never clean."""
     incident, policy, now = state.incident, backstop.policy, backstop.now()
+    if ScanTimes(now, state.probe.last_seen).had_gap_over(BLIND_FOR):
+        backstop.ledger.drop_warnings(state.warned)  # with no probe, nothing else would show this gap to a later round
     if incident.phase is Phase.BACKLOG:
         incident = lock.change(lambda i: incidents.after_batch(i, i.backlog, policy, now))
         return lock.next_state(incident, now + incidents.READ_AGAIN_AFTER)
@@ -194,10 +207,8 @@ def _waiting_pods(backstop: Backstop) -> list[str] | None:
         return None
 
 
-def _announce(
-    backstop: Backstop, state: LedgerState, mail: Mail, outcomes: Mapping[str, Outcome] | None
-) -> StateMachineReply:
-    detail = round_event(state, mail, outcomes, backstop.price_book(state), backstop.now())
+def _announce(backstop: Backstop, state: LedgerState, mail: Mail, report: Report | None) -> StateMachineReply:
+    detail = round_event(state, mail, report, backstop.price_book(state), backstop.now())
     if problem := backstop.bus.put(DetailType.ROUND, detail):
         logger.warning("the round's event was not put on the bus", why=problem)
     send_alerts(backstop, [alert_of(mail, AlertKind.INCIDENT, state.incident.id or "", backstop.now())])

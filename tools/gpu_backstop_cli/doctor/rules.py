@@ -33,8 +33,9 @@ def gpu_power(subject: Subject) -> Verdict:
     power = Metrics(subject.aws).gpu_power({node.key for node in samples}, now)
     lines = []
     for node in (node for node in samples if node.key in power):
-        point, threshold = power[node.key], policy.by_rule[matching_rule(policy, node.labels)].working_above
-        reading = f"{point.percent:.0f}% over {count(point.gpus, 'GPU')} at {utc(point.at, now)}"
+        point, threshold = power[node.key][-1], policy.by_rule[matching_rule(policy, node.labels)].working_above
+        over = f" over {count(point.gpus, 'GPU')}" if point.gpus else ""
+        reading = f"CloudWatch gives {point.value:.3g}{over} at {utc(point.at, now)}, read as {point.percent:.0f}%"
         verdict = "working" if point.percent >= threshold else "idle"
         lines.append(f"{node.name} ({node.instance_type}): {reading}, which counts as {verdict}.")
     if missing := [node.instance_type or node.name for node in samples if node.key not in power]:

@@ -12,15 +12,18 @@ from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.fleet.model import Instance, InstanceState, Node, NodeClaim, RepairEvents, Slices
 from gpu_backstop.core.fleet.ownership import owner_tags
 from gpu_backstop.core.health.blackouts import widest
+from gpu_backstop.core.health.clocks import Doubt
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import assemble, filter_nodes, in_scope
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.eligibility import needs_quarantine
 from gpu_backstop.core.removal.escalation import next_action
-from gpu_backstop.core.removal.plan import REBOOT_TAKES
 from gpu_backstop.core.removal.steps import Act, RemovalAction
+from gpu_backstop.core.removal.timing import REBOOT_TAKES
+from gpu_backstop.core.scanning import after_scan
 from gpu_backstop.core.wording import cost_lines, count, dollars, grouped, join_first, nodes
 from gpu_backstop_cli.output import columns, say, say_marked, stamp, utc
 from gpu_backstop_cli.selectors import unused_selectors
@@ -50,10 +53,10 @@ class Explanation:
         # In a saved file, an old heartbeat shows nothing.
         nodes = (structs.replace(node, heartbeat=None) for node in objects.nodes)
         self._snapshot = snapshot = assemble(filter_nodes(nodes, (), policy), {}, claims=objects.claims)
-        self._state = _as_if_watched(LedgerState(ProbeState(last_seen=_LONG_AGO)).after_scan(snapshot, policy, now))
+        self._state = _as_if_watched(after_scan(LedgerState(ProbeState(last_seen=_LONG_AGO)), snapshot, policy, now))
         regions = (node.labels.get("topology.kubernetes.io/region") for node in objects.nodes)
         prices = PriceBook(policy, next(filter(None, regions), REGION))
-        self._failed = FailedNodes(self._state, policy, prices, now)
+        self._failed = FailedNodes(self._state, policy, prices, now, {})
         self._diagnosis = Diagnosis(snapshot, objects.events, now)
         self._out_of_scope = sum(1 for machine in snapshot.out_of_scope if machine.node and not machine.node.is_ready)
 
@@ -147,8 +150,8 @@ class Explanation:
     def _warnings(self) -> list[str]:
         watched = [node for node in self._objects.nodes if in_scope(node, self._policy)]
         return unused_selectors(self._policy, watched) + [
-            f"Blackout: {blackout.silent} of {blackout.running} nodes in {blackout.where} are silent. "
-            "The cause is probably the network or the control plane."
+            f"Blackout: {blackout.silent} of {blackout.running} nodes in {blackout.where} are down. "
+            "They probably share a cause, such as the network."
             for blackout in widest(self._state.probe.blackouts)
         ]
 
@@ -180,17 +183,18 @@ class Explanation:
 
 
 def _as_if_watched(state: LedgerState) -> LedgerState:
-    """A backstop that had been watching would not be waiting for kubelets, and could have warned of a blackout."""
+    """A backstop that had been watching would have had no gap, seen each node Ready, and given its warnings."""
 
-    def warned(record: MachineRecord) -> MachineRecord:
-        clock = record.clock
-        if not (clock and clock.in_blackout):
-            return record
-        warned_at = max(clock.since, min(blackout.since for blackout in state.probe.blackouts))
-        return record.with_clock(replace(clock, blackout_warned_at=warned_at))
+    def watched(record: MachineRecord) -> MachineRecord:
+        clocks = {
+            finding: replace(clock, doubts={doubt: at for doubt, at in clock.doubts.items() if doubt is not Doubt.GAP})
+            for finding, clock in record.clocks.items()
+        }
+        return replace(record, clocks=clocks, was_ready=record.was_ready or not record.never_well)
 
-    records = {key: warned(record) for key, record in state.records.items()}
-    return replace(state, probe=replace(state.probe, seeing_since=None), records=records)
+    records = {key: watched(record) for key, record in state.records.items()}
+    warned = {key: Warned(max([r.clock.since, *r.clock.doubts.values()])) for key, r in records.items() if r.clock}
+    return replace(state, records=records, warned=warned)
 
 
 def _is_timed(record: MachineRecord) -> bool:

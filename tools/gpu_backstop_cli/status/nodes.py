@@ -6,24 +6,27 @@ from datetime import datetime, timedelta
 from gpu_backstop.core.costs.pricing import Bill, PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.signs_of_life import Verdict
+from gpu_backstop.core.health.signs_of_life import Signs, Verdict
 from gpu_backstop.core.ledger_state import LedgerState
-from gpu_backstop.core.mail.listing import BRAKED, describe_exemptions
+from gpu_backstop.core.mail.listing import describe_exemptions, describe_wait
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import breaker_limit, is_guarded
 from gpu_backstop.core.removal.eligibility import is_overdue, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.removal.timing import DueFor
 from gpu_backstop.core.rules import rule_name
 from gpu_backstop.core.wording import count
 from gpu_backstop_cli.output import stamp, utc
 
 
 class FailedNodes:
-    def __init__(self, state: LedgerState, policy: Policy, prices: PriceBook, now: datetime) -> None:
+    def __init__(self, state: LedgerState, policy: Policy, prices: PriceBook, now: datetime, signs: Signs) -> None:
         self._state, self._policy, self._now = state, policy, now
-        self._forecasts = state.forecast(policy, now)
+        self._signs = signs
+        self._forecasts = state.forecast(policy, now, signs)
         self.prices = prices
         self.records = prices.dearest_first(state.failed)
         self.bill = prices.bill_for(self.records, state.seen_until(now))
@@ -46,8 +49,12 @@ class FailedNodes:
 
     def describe_fate(self, record: MachineRecord) -> list[str]:
         rule = [f"Rule: {rule_name(self._policy, record.rules)}."] if self._policy.rules else []
-        signs = [f"Signs of life: {record.signs.verdict}; {record.signs.evidence}."] if record.signs else []
-        return [*rule, *signs, *self._describe_forecast(record)]
+        signs = self._signs.get(record.key)
+        return [
+            *rule,
+            *([f"Signs of life: {signs.verdict}; {signs.evidence}."] if signs else ()),
+            *self._describe_forecast(record),
+        ]
 
     def _describe_forecast(self, record: MachineRecord) -> list[str]:
         forecast = self._forecasts.get(record.key)
@@ -56,22 +63,23 @@ class FailedNodes:
             case Removal() as removal:
                 return [f"Being removed: {removal.rung} at {utc(removal.at, self._now)}."]
             case Wait(reason):
-                return [*lines, BRAKED[reason]]
+                return [*lines, describe_wait(reason, record.rule(self._policy))]
             case Due() as due if self._policy.dry_run:
                 return [
                     *lines,
-                    f"{self._describe_due(due)}, but dry_run is on: it is only mailed.",
+                    f"{self._describe_due(due, record)}, but dry_run is on: it is only mailed.",
                 ]
             case Due() as due:
                 return [
                     *lines,
-                    f"{self._describe_due(due)}, unless it recovers.",
+                    f"{self._describe_due(due, record)}, unless it recovers.",
                     *self._breaker_caveat(record),
                 ]
         return lines
 
     def node_json(self, record: MachineRecord, say: Callable[[MachineRecord], Sequence[str]]) -> dict[str, object]:
         identity, rate = record.identity, self.prices.rate(record.identity)
+        signs, forecast = self._signs.get(record.key), self._forecasts.get(record.key)
         return {
             "name": identity.name,
             "finding": record.finding,
@@ -88,20 +96,26 @@ class FailedNodes:
             "reserved": identity.reserved,
             "quarantined": record.quarantined,
             "rule": rule_name(self._policy, record.rules),
-            "verdict": record.signs.verdict if record.signs else Verdict.UNKNOWN,
-            "signs_of_life": record.signs.evidence if record.signs else None,
+            "verdict": signs.verdict if signs else Verdict.UNKNOWN,
+            "signs_of_life": signs.evidence if signs else None,
             "spared_for": sorted(spare_reasons(record, self._policy, self._now)),
             "overdue": is_overdue(record, self._policy, self._now),
             "removal_at": stamp(self.removal_at(record)),
+            "removal_reason": forecast.reason
+            if isinstance(forecast, Due)
+            else DueFor.BEGUN
+            if isinstance(forecast, Removal)
+            else None,
             "outlook": " ".join(say(record)),
             "flaws": record.flaws,
         }
 
-    def _describe_due(self, due: Due) -> str:
+    def _describe_due(self, due: Due, record: MachineRecord) -> str:
         earliest, latest = ("now" if at <= self._now else utc(at, self._now) for at in (due.earliest, due.latest))
         when = "now" if due.earliest <= self._now else f"at {earliest}"
         when = when if earliest == latest else f"between {earliest} and {latest}"
-        return f"Due for {'a reboot' if due.is_reboot else 'removal'} {when}"
+        why = describe_reason(due.reason, record.rule(self._policy))
+        return f"Due for {'a reboot' if due.is_reboot else 'removal'} {when} ({why})"
 
     def _breaker_caveat(self, record: MachineRecord) -> list[str]:
         breaker = self._policy.breaker

@@ -10,7 +10,7 @@ from gpu_backstop.core.mail.listing import list_nodes
 from gpu_backstop.core.mail.probe_health import probe_problems
 from gpu_backstop.core.wording import cost_lines, count, dollars, nodes
 from gpu_backstop.failure_records import with_recorded
-from gpu_backstop.outside_evidence import with_signs_of_life
+from gpu_backstop.outside_evidence import signs_of_life
 from gpu_backstop_cli.output import say, say_marked, stamp, utc
 from gpu_backstop_cli.status.breaker import breaker_json, describe_breaker
 from gpu_backstop_cli.status.holds import healthy_holds
@@ -21,12 +21,13 @@ from gpu_backstop_cli.status.pools import describe_churn, pools_json
 class Status:
     def __init__(self, backstop: Backstop) -> None:
         self._site, self._policy = backstop.site, backstop.policy
-        self._state = state = with_signs_of_life(backstop, backstop.ledger.read())
+        self._state = state = backstop.ledger.read()
+        signs = signs_of_life(backstop, state)
         self._now = backstop.now()
-        self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now)
+        self._failed = FailedNodes(state, backstop.policy, backstop.price_book(state), self._now, signs)
         self._of_incident, _ = with_recorded(backstop, state)
         self._holds = healthy_holds(backstop, state, self._now)
-        self._churns = state.churns(state.plan(backstop.policy, self._now))
+        self._churns = state.churns(state.plan(backstop.policy, self._now, signs))
         self.probe_problems = probe_problems(state.probe, self._now)
 
     def as_json(self) -> dict[str, object]:

@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.health.blackouts import Blackout
+from gpu_backstop.core.health.clocks import Doubt
+from gpu_backstop.core.health.exemptions import SpareReason
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal.brakes import Brakes, Breaker
-from gpu_backstop.core.removal.eligibility import SpareReason, is_removable, spare_reasons
+from gpu_backstop.core.removal.eligibility import is_removable, overdue_at, spare_reasons
 from gpu_backstop.core.removal.forecast import Due, forecast
 from gpu_backstop.core.removal.incidents import is_quiet
 from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.timing import PROBE_SLACK
 
 BLACKOUT_AFTER = timedelta(minutes=10)
 ON_PURPOSE = {SpareReason.HELD, SpareReason.SET_ASIDE, SpareReason.STOPPED}  # a person has seen to such a node
 _ABOUT_TO = timedelta(minutes=5)  # a new instance is `unjoined` for up to this long before it is `down`
-_WARN_EARLY = timedelta(minutes=2)  # so that a probe which runs late does not cost the node a whole round
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +36,14 @@ class NoticeHistory:
 @dataclass(frozen=True, slots=True)
 class Digest:
     spared: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, and not removable
-    spared_for_now: tuple[MachineRecord, ...] = ()  # of those, the ones that it warns for `warn_after`, with a time
     alternating: tuple[MachineRecord, ...] = ()  # failed for `alert_after`, though under no one finding
     found_at_install: tuple[MachineRecord, ...] = ()
-    heads_up: tuple[MachineRecord, ...] = ()
-    silent: tuple[MachineRecord, ...] = ()  # went silent with a blackout, and will be removed
+    heads_up: tuple[MachineRecord, ...] = ()  # not yet overdue, and past `warn_after` or in doubt
+    silent: tuple[MachineRecord, ...] = ()  # failed in a blackout, and will be removed
     blackouts: tuple[Blackout, ...] = ()
     churns: tuple[Churn, ...] = ()
     breaker: Breaker | None = None  # if it is tripped
-    is_dry_run: bool = False
+    warns: frozenset[str] = frozenset()  # those of the last two that no mail has given a time yet
     has_incident: bool = False  # whose mails tell of churn
 
     @property
@@ -74,25 +75,31 @@ def review(
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
     policy, now, breaker = plan.policy, plan.at, brakes.breaker
     failed = [record for record in plan.records.values() if record.fault]
-    silent = [record for record in failed if plan.warned_until(record)]
-    spared = [r for r in failed if _is_past_its_deadline(r, policy, now) and not is_removable(r, policy, now)]
-    to_warn = [record for record in spared if record.rule(policy).warn_after]
-    forecasts = forecast(plan, brakes) if silent or to_warn else {}
-    due = {key: one for key, one in forecasts.items() if isinstance(one, Due)}
+    awaited = {r.key: lead for r in failed if (lead := _lead_of_awaited_warning(r, plan))}
+    urgent = {r.key for r in failed if r.key in awaited and _is_last_chance(r, awaited[r.key], plan)}
+    forecasts = (
+        forecast(plan, brakes) if urgent or any(r.in_blackout or r.rule(policy).warn_after for r in failed) else {}
+    )
+    due = {key for key, one in forecasts.items() if isinstance(one, Due)}
+    urgent &= due
+    silent = tuple(record for record in failed if record.in_blackout and record.key in due)
+    in_doubt = {key for key in awaited if urgent and key in due and not plan.records[key].in_blackout}
+    heads_up = tuple(r for r in failed if _deserves_heads_up(r, policy, now, in_doubt=r.key in in_doubt))
     digest = Digest(
-        spared=tuple(spared),
-        spared_for_now=tuple(record for record in to_warn if record.key in due),
+        spared=tuple(
+            r for r in failed if _has_reached_alert_after(r, policy, now) and not is_removable(r, policy, now)
+        ),
         alternating=tuple(r for r in failed if _alternates(r, plan)),
         found_at_install=tuple(
             r for r in failed if not told.installed and SpareReason.BOOTING not in spare_reasons(r, policy, now)
         ),
-        heads_up=tuple(r for r in failed if _deserves_heads_up(r, policy, now)),
-        silent=tuple(record for record in silent if record.key in due),
+        heads_up=heads_up,
+        silent=silent,
+        warns=frozenset(record.key for record in (*heads_up, *silent) if record.key in awaited.keys() & due),
         blackouts=plan.blackouts,
         churns=tuple(churns),
         has_incident=plan.incident.opened_at is not None or plan.opens_now,
         breaker=breaker if breaker.tripped_at and policy.breaker.enabled else None,
-        is_dry_run=policy.dry_run,
     )
     began = [blackout.since for blackout in plan.blackouts]
     told = replace(
@@ -101,36 +108,40 @@ def review(
         blackout_since=min(told.blackout_since or now, *began) if began else None,
         topics=told.topics & digest.topics,
     )
-    is_due = _cannot_wait(digest, due, told, policy, now) or _is_time(digest, told, policy, now)
+    is_due = _cannot_wait(digest, told, policy, now, last_chance=bool(urgent & digest.warns)) or _is_time(
+        digest, told, policy, now
+    )
     return digest if is_due else None, told
 
 
 def after_sending(
     digest: Digest, records: Mapping[str, MachineRecord], told: NoticeHistory, now: datetime
 ) -> tuple[dict[str, MachineRecord], NoticeHistory]:
-    marked, unwarned = dict(records), _unwarned(digest)
-    marks = (
-        (digest.spared, {"noticed": True}),
-        ((*digest.heads_up, *digest.spared_for_now), {"warned": True, "warned_in_dry_run": digest.is_dry_run}),
-        (unwarned, {"blackout_warned_at": now, "warned_in_dry_run": digest.is_dry_run}),
-    )
-    for listed, mark in marks:
-        for record in (marked[record.key] for record in listed):
-            if record.clock:
-                marked[record.key] = record.with_clock(replace(record.clock, **mark))
+    marked = dict(records)
+    for record in (marked[one.key] for one in digest.spared):
+        if record.clock:
+            marked[record.key] = record.with_clock(replace(record.clock, noticed=True))
     for record in (marked[one.key] for one in (*digest.spared, *digest.alternating, *digest.heads_up, *digest.silent)):
         if record.any_finding:
             marked[record.key] = replace(record, any_finding=replace(record.any_finding, noticed=True))
-    last_warning = now if unwarned or _without_heads_up(digest) else told.last_warning
+    last_warning = now if digest.warns else told.last_warning
     return marked, replace(told, installed=True, last_digest=now, topics=digest.topics, last_warning=last_warning)
 
 
-def _cannot_wait(digest: Digest, due: Mapping[str, Due], told: NoticeHistory, policy: Policy, now: datetime) -> bool:
+def _lead_of_awaited_warning(record: MachineRecord, plan: Plan) -> timedelta | None:
+    """A relapse is left to a round's mail: the node may be out of that doubt before it is due."""
+    return max((lead for why, lead in plan.awaited_warnings(record).items() if why is not Doubt.RELAPSE), default=None)
+
+
+def _is_last_chance(record: MachineRecord, lead: timedelta, plan: Plan) -> bool:
+    """To warn of it so that it still goes when it is overdue. Afterwards the incident's own mail does as well."""
+    return lead <= overdue_at(record, plan.policy) - plan.at <= lead + PROBE_SLACK
+
+
+def _cannot_wait(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime, *, last_chance: bool) -> bool:
     new_topics = digest.topics - told.topics
     new_trip = digest.breaker and not digest.breaker.mailed and f"breaker {digest.breaker.trip}" in new_topics
     new_blackout = "blackout" in new_topics and _is_lasting(told, now)
-    last_chance = any(due[r.key].earliest - now <= policy.repeat_every + _WARN_EARLY for r in _unwarned(digest))
-    last_chance |= any(_is_past_its_deadline(r, policy, now + _WARN_EARLY) for r in _without_heads_up(digest))
     rested = told.last_warning is None or now - told.last_warning >= policy.repeat_every
     return bool(digest.found_at_install or new_trip or new_blackout or (last_chance and rested))
 
@@ -140,8 +151,8 @@ def _is_time(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime)
         any(topic.startswith("churn") for topic in digest.topics - told.topics)
         or any(record.clock and not record.clock.noticed for record in digest.spared)
         or any(record.any_finding and not record.any_finding.noticed for record in digest.alternating)
-        or bool(_without_heads_up(digest))
-        or (_is_lasting(told, now) and bool(_unwarned(digest)))
+        or any(_is_news(record, digest) for record in digest.heads_up)
+        or (_is_lasting(told, now) and any(record.key in digest.warns for record in digest.silent))
     )
     if told.last_digest is None:
         return news or bool(digest.spared)  # a probe may have died between marking the nodes and noting its digest
@@ -154,15 +165,12 @@ def _is_lasting(told: NoticeHistory, now: datetime) -> bool:
     return told.blackout_since is not None and now - told.blackout_since >= BLACKOUT_AFTER
 
 
-def _without_heads_up(digest: Digest) -> tuple[MachineRecord, ...]:
-    return tuple(record for record in digest.heads_up if record.clock and not record.clock.warned)
+def _is_news(heads_up: MachineRecord, digest: Digest) -> bool:
+    """One that gets no removal time, as under `notify`, is never warned, and is news only once."""
+    return heads_up.key in digest.warns or not (heads_up.any_finding and heads_up.any_finding.noticed)
 
 
-def _unwarned(digest: Digest) -> tuple[MachineRecord, ...]:
-    return tuple(record for record in digest.silent if record.clock and not record.clock.blackout_warned_at)
-
-
-def _is_past_its_deadline(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+def _has_reached_alert_after(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return record.failed_for(now) >= record.rule(policy).alert_after
 
 
@@ -171,10 +179,10 @@ def _alternates(record: MachineRecord, plan: Plan) -> bool:
     policy, now = plan.policy, plan.at
     is_long = record.any_finding is not None and record.any_finding.elapsed(now) >= record.rule(policy).alert_after
     has_mails = plan.incident.opened_at is not None and not is_quiet(plan.incident, now)
-    return is_long and not (has_mails or _is_past_its_deadline(record, policy, now + _ABOUT_TO))
+    return is_long and not (has_mails or _has_reached_alert_after(record, policy, now + _ABOUT_TO))
 
 
-def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime) -> bool:
+def _deserves_heads_up(record: MachineRecord, policy: Policy, now: datetime, *, in_doubt: bool) -> bool:
     warn_after = record.rule(policy).warn_after
-    is_time = warn_after is not None and warn_after <= record.failed_for(now)
-    return is_time and not _is_past_its_deadline(record, policy, now) and is_removable(record, policy, now)
+    is_time = in_doubt or (warn_after is not None and warn_after <= record.failed_for(now))
+    return is_time and not _has_reached_alert_after(record, policy, now) and is_removable(record, policy, now)

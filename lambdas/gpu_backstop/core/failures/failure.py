@@ -22,7 +22,7 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TakenStep:
     """Something that the backstop did about it."""
 
     at: datetime
@@ -47,7 +47,7 @@ class Failure:
     receipt: str | None = None
     evidence: str = ""
     never_worked: bool = False
-    steps: tuple[Step, ...] = ()
+    steps: tuple[TakenStep, ...] = ()
 
     @property
     def id(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.costs.pricing import PriceBook
-from gpu_backstop.core.failures.failure import Ending, Failure, Step
+from gpu_backstop.core.failures.failure import Ending, Failure, TakenStep
 from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.health.clocks import Clock, ScanTimes
 from gpu_backstop.core.health.records import Identity, MachineRecord
@@ -67,7 +67,7 @@ class Tracker:
 
     def of_removal(self, removal: Removal, ended: datetime) -> Failure:
         """For an instance whose end no probe recorded: the probe was dead, or of a release that kept no account."""
-        span, finding = (removal.failed_since, ended), removal.finding or Finding.DOWN
+        span, finding = (removal.failed_since, ended), removal.finding
         return replace(
             self._priced(removal.identity, finding, *span, ended - removal.failed_since),
             outcome=Ending.GONE if removal.rung is RemovalAction.CORDON else Ending.REMOVED,
@@ -91,7 +91,10 @@ class Tracker:
             receipt=next((summary.receipt for summary in summaries if summary.receipt), None),
             evidence=record.fault.evidence if record.fault and record.finding is finding else "",
             never_worked=record.has_never_worked,
-            steps=(*([Step(reboot.at, RemovalAction.REBOOT)] if reboot else ()), *(_steps(removal) if removal else ())),
+            steps=(
+                *([TakenStep(reboot.at, RemovalAction.REBOOT)] if reboot else ()),
+                *(_steps(removal) if removal else ()),
+            ),
         )
 
     def _priced(
@@ -121,7 +124,7 @@ class Tracker:
         """Every new instance has no Node at first, and is then NotReady."""
         started = record.identity.started
         is_young = started is not None and until - started < record.rule(self.prices.policy).boot_grace
-        return record.never_well and (is_young or bool(record.lifecycle_state))
+        return record.never_well and (is_young or record.is_set_aside)
 
 
 def _adding(incidents: tuple[str, ...], *more: str | None) -> tuple[str, ...]:
@@ -130,7 +133,7 @@ def _adding(incidents: tuple[str, ...], *more: str | None) -> tuple[str, ...]:
 
 def _billed_clock(record: MachineRecord) -> Clock | None:
     """A stopped instance bills no compute."""
-    return None if record.stopped else record.overall_clock
+    return None if record.stopped else record.any_finding
 
 
 def _goes_on(before: MachineRecord, after: MachineRecord, times: ScanTimes) -> bool:
@@ -157,6 +160,6 @@ def _was_repaired(record: MachineRecord, machine: Machine | None, failure: Failu
     return record.identity.kind.has_claim and deleted is not None and failure.began < deleted <= failure.until
 
 
-def _steps(removal: Removal) -> tuple[Step, ...]:
-    latest = Step(removal.at, removal.rung)
-    return (Step(removal.started, "begin-removal"), latest) if removal.started < removal.at else (latest,)
+def _steps(removal: Removal) -> tuple[TakenStep, ...]:
+    latest = TakenStep(removal.at, removal.rung)
+    return (TakenStep(removal.started, "begin-removal"), latest) if removal.started < removal.at else (latest,)

@@ -37,6 +37,11 @@ def is_accelerated_type(instance_type: str) -> bool:
     return _ACCELERATED_TYPE.match(instance_type) is not None
 
 
+def places_of(zone: str, pool: str) -> list[str]:
+    """Each part of the cluster that a node is in, and that can fail as a whole."""
+    return [WHOLE_CLUSTER, *(f"{what} {name}" for what, name in (("zone", zone), ("pool", pool)) if name)]
+
+
 class Purpose(StrEnum):
     """Why the backstop acts on a node. It is the value of `CORDONED_FOR`."""
 
@@ -146,8 +151,7 @@ class Node(Struct, frozen=True):
 
     @property
     def places(self) -> list[str]:
-        """Each part of the cluster that it is in, and that can go silent as a whole."""
-        return [WHOLE_CLUSTER, *(f"{what} {name}" for what, name in (("zone", self.zone), ("pool", self.pool)) if name)]
+        return places_of(self.zone, self.pool)
 
     @property
     def kind(self) -> NodeKind:

@@ -1,25 +1,26 @@
-"""Most of a cluster, zone or pool silent at once. The cause is probably shared, and the nodes may still be working."""
+"""Most of a cluster, zone or pool down at once. The cause is probably shared, and the nodes may still be working."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.fleet.model import WHOLE_CLUSTER, Machine
+from gpu_backstop.core.fleet.model import WHOLE_CLUSTER, Machine, Node, places_of
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding
 
 _PERCENT = 80
-_FEWEST_NODES = 5
-_ONSET = timedelta(minutes=10)  # a node that went silent this long before the threshold was crossed is still part of it
+_FEWEST_NODES = 2
+_FIRST_REPORT = timedelta(minutes=1)
+_ONSET = timedelta(minutes=10)  # a node that failed this long before the threshold was crossed is still part of it
 
 
 @dataclass(frozen=True, slots=True)
 class Blackout:
     where: str  # "the cluster", "pool gpu" or "zone us-east-1a"
-    silent: int
-    running: int
+    silent: int  # Unknown, False, or without their Node
+    running: int  # both leave out the nodes that have never been Ready
     since: datetime
 
 
@@ -40,8 +41,6 @@ def find_blackouts(
                 found.append(Blackout(where, len(times), size, earlier.since))
         elif len(times) >= threshold:
             found.append(Blackout(where, len(times), size, times[threshold - 1]))
-        elif times and len(times) + snapshot.counts.returned.get(where, 0) >= threshold:
-            found.append(Blackout(where, len(times), size, times[0]))  # it was ending as we began to see again
     return tuple(found)
 
 
@@ -61,13 +60,37 @@ def _count(
     running.update({f"pool {pool}": size for pool, size in counts.pools.items() if pool})
     silent_since = defaultdict(list)
     for machine in snapshot.everyone():
+        node, record = machine.node, records.get(machine.key)
         running.subtract(place for other in machine.other_nodes if other.key == machine.key for place in other.places)
-        if machine.node and not machine.node.is_ready and is_off(machine):
-            running.subtract(machine.node.places)
-        elif machine.node and machine.node.ready_status == "Unknown":
-            for place in machine.node.places:
-                silent_since[place].append(min(machine.node.conditions["Ready"].since or now, now))
+        if node and (node.is_ready or not node.legible):
+            continue
+        if node:
+            running.subtract(node.places)
+        if not is_off(machine) and (since := _silent_since(node, record)):
+            for place in node.places if node else _places(record):
+                running[place] += 1
+                silent_since[place].append(min(since, now))
     return running, silent_since
+
+
+def _silent_since(node: Node | None, record: MachineRecord | None) -> datetime | None:
+    """Of a machine that is not Ready. None if it has never been, or is not meant to be."""
+    ready = node.conditions.get("Ready") if node else None
+    if record and record.clock:
+        has_been_ready = record.was_ready or (record.finding is Finding.DOWN and not record.never_well)
+        return ((ready and ready.since) or record.clock.since) if has_been_ready and not record.is_set_aside else None
+    # It is out of scope, so we have not watched it. The condition of a Node that never got Ready is as old as the Node.
+    if node and ready and ready.since and node.created:
+        return ready.since if ready.status == "Unknown" or ready.since - node.created > _FIRST_REPORT else None
+    return None
+
+
+def _places(record: MachineRecord | None) -> list[str]:
+    """The Nodes of a self-managed group do not name it, so it has no count, and is no place."""
+    if record is None:
+        return []
+    identity = record.identity
+    return places_of(identity.zone, "" if identity.pool == identity.group else identity.pool)
 
 
 def widest(blackouts: Sequence[Blackout]) -> Sequence[Blackout]:
@@ -75,19 +98,10 @@ def widest(blackouts: Sequence[Blackout]) -> Sequence[Blackout]:
     return [blackout for blackout in blackouts if blackout.where == WHOLE_CLUSTER] or blackouts
 
 
-def mark_silent(
-    records: Mapping[str, MachineRecord], snapshot: Snapshot, blackouts: Iterable[Blackout]
-) -> dict[str, MachineRecord]:
-    """Mark the nodes that went silent with a blackout. The mark lasts as long as their silence, not the blackout."""
-    began = {blackout.where: blackout.since - _ONSET for blackout in blackouts}
-
-    def marked(record: MachineRecord) -> MachineRecord:
-        node, clock = snapshot.machines[record.key].node, record.clock
-        if record.finding is not Finding.DOWN or clock is None:
-            return record
-        places = node.places if node and node.ready_status == "Unknown" else ()
-        if any(clock.since >= began[place] for place in places if place in began):
-            clock = replace(clock, in_blackout=True)
-        return record if clock is record.clock else record.with_clock(clock)
-
-    return {key: marked(record) for key, record in records.items()}
+def failed_with(blackouts: Iterable[Blackout], record: MachineRecord) -> datetime | None:
+    """Since when the node has been part of one of them."""
+    clock, places = record.clock, _places(record)
+    if clock is None or record.finding not in (Finding.DOWN, Finding.UNJOINED) or not _silent_since(None, record):
+        return None
+    began = (one.since for one in blackouts if one.where in places and clock.since >= one.since - _ONSET)
+    return min((max(since, clock.since) for since in began), default=None)

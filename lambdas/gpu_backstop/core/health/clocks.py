@@ -1,7 +1,9 @@
 """The backstop's own clock. `lastTransitionTime` restarts at each flap and False/Unknown change; this does not."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 # Probes come each minute, a little early or late. Any longer than this and one was missed.
 _GAP = timedelta(seconds=110)
@@ -30,6 +32,16 @@ class ScanTimes:
         return reported if reported and self.previous <= reported <= self.now else None
 
 
+class Doubt(StrEnum):
+    """Why a node may be sound although its clock has run out. It then goes only after a warning."""
+
+    BLACKOUT = "blackout"
+    GAP = "gap"  # in our sight of the cluster
+    EXEMPTION = "exemption"  # one that had no end time
+    RELAPSE = "relapse"  # it has recovered, and failed again
+    POWER = "power"  # its GPUs' power could not be fetched
+
+
 @dataclass(frozen=True, slots=True)
 class Clock:
     """Failed time for one finding on one machine. It changes only when a spell starts or ends."""
@@ -38,12 +50,8 @@ class Clock:
     failing: bool = True
     banked: timedelta = timedelta()  # failed time from earlier spells
     noticed: bool = False  # a notice has said that it is not being removed
-    warned: bool = False  # a notice has given its removal time, as `warn_after` asks
     began: datetime | None = None  # when the first spell began, if that is not the present one
-    in_blackout: bool = False  # the present spell began with a blackout
-    blackout_warned_at: datetime | None = None  # when a notice first gave its removal time
-    warned_in_dry_run: bool = False  # those notices said "would"
-    spared_until: datetime | None = None  # the end of its latest exemption, if nothing else still shows it
+    doubts: Mapping[Doubt, datetime] = field(default_factory=dict)  # a warning from before that time does not count
 
     @property
     def first_failed(self) -> datetime:
@@ -64,7 +72,7 @@ def after_gap(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | No
     """The clock of a node that cannot show that it stayed failed while we did not look. It may have been well."""
     if times.had_gap_over(recovery):
         return None
-    return replace(_stopped(clock, times.previous), blackout_warned_at=None) if clock.failing else clock
+    return _stopped(clock, times.previous) if clock.failing else clock
 
 
 def tick_failing(clock: Clock | None, reported: datetime | None, times: ScanTimes, recovery: timedelta) -> Clock:
@@ -78,9 +86,7 @@ def tick_failing(clock: Clock | None, reported: datetime | None, times: ScanTime
 def tick_well(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | None:
     """The clock after a scan that did not see the fault; None once it has cleared."""
     stopped = _stopped(clock, times.now) if clock.failing else clock
-    if times.now - stopped.since >= recovery:
-        return None
-    return replace(stopped, in_blackout=False, blackout_warned_at=None)
+    return None if times.now - stopped.since >= recovery else stopped
 
 
 def _stopped(clock: Clock, at: datetime) -> Clock:

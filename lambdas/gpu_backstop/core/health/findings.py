@@ -6,12 +6,11 @@ from datetime import datetime
 
 from gpu_backstop.core.fleet.model import NODEPOOL, Impairment, Node, NodeClaim
 from gpu_backstop.core.health.accelerators import missing_accelerators, shows_no_accelerator
-from gpu_backstop.core.health.faults import Fault, shown_by
+from gpu_backstop.core.health.faults import Fault, Source, shown_by
 from gpu_backstop.core.health.maintenance import driver_upgrade, has_failed_its_upgrade
 from gpu_backstop.core.health.monitors import reported_faults
 from gpu_backstop.core.policy import Finding, Policy
 
-_IMPAIRED = "EC2's performance check is impaired"
 # The steps of Karpenter's termination, the last first, each with the status that it has while it lasts.
 _TERMINATION_STEPS = {"InstanceTerminating": "True", "VolumesDetached": "Unknown", "Drained": "Unknown"}
 
@@ -52,11 +51,8 @@ def lasting_faults(node: Node, claim: NodeClaim | None, rule: Policy, now: datet
 
 def impaired(impairment: Impairment) -> Fault:
     advice = f", and AWS advises: {impairment.remediation[:100]}" if impairment.remediation else ""
-    return Fault(Finding.DEGRADED, _IMPAIRED + advice, since=impairment.since)
-
-
-def is_from_ec2(fault: Fault | None) -> bool:
-    return fault is not None and fault.evidence.startswith(_IMPAIRED)
+    evidence = f"EC2's performance check is impaired{advice}"
+    return Fault(Finding.DEGRADED, evidence, since=impairment.since, source=Source.EC2, needs_repair=True)
 
 
 def termination_step(claim: NodeClaim) -> str:

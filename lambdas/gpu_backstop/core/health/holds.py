@@ -1,17 +1,18 @@
 """The ways a person keeps the backstop off one node."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from gpu_backstop.core.fleet.marks import DO_NOT_REPAIR, KEEP, our_annotations
 from gpu_backstop.core.fleet.model import Node
 from gpu_backstop.core.selectors import selects
 from gpu_backstop.core.times import parse_time
 
 HOLD_UNTIL = "gpu-backstop/hold-until"
 HOLD_REASON = "gpu-backstop/hold-reason"
-DO_NOT_REPAIR = "karpenter.sh/do-not-repair"
 _MAX_VALUE = 100
 _MAX_REASON = 200
 
@@ -49,7 +50,7 @@ def holds_in_annotations(annotations: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in annotations:
         yield _until(HoldSource.ANNOTATION, annotations)
     # A value that we cannot read holds: someone meant something by it.
-    if annotations.get(DO_NOT_REPAIR, "false").strip().lower() != "false":
+    if DO_NOT_REPAIR in _peoples(annotations) and annotations[DO_NOT_REPAIR].strip().lower() != "false":
         yield Hold(HoldSource.DO_NOT_REPAIR, annotations[DO_NOT_REPAIR][:_MAX_VALUE])
 
 
@@ -61,7 +62,7 @@ def holds_that_outlive(holds: Iterable[Hold], nodes: Sequence[Node], last_uid: s
     """Those whose Node is gone. A kubelet registers a new one without them, so only its own annotation replaces one."""
     for hold in holds:
         key, uid = _ANNOTATIONS.get(hold.source), hold.node_uid or ("" if hold.outlived else last_uid)
-        if key and not any(node.legible and (node.uid == uid or key in node.annotations) for node in nodes):
+        if key and not any(node.legible and (node.uid == uid or key in _peoples(node.annotations)) for node in nodes):
             yield replace(hold, outlived=True)
 
 
@@ -81,6 +82,11 @@ def is_worth_remembering(hold: Hold) -> bool:
 def holds_on_instance(tags: Mapping[str, str]) -> Iterator[Hold]:
     if HOLD_UNTIL in tags:
         yield _until(HoldSource.TAG, tags)
+
+
+def _peoples(annotations: Mapping[str, str]) -> AbstractSet[str]:
+    """The keys that are not our own marks."""
+    return annotations.keys() - our_annotations(annotations) if KEEP in annotations else annotations.keys()
 
 
 def _until(source: HoldSource, entries: Mapping[str, str]) -> Hold:

@@ -5,30 +5,31 @@ from datetime import datetime, timedelta
 from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.holds import HoldSource
-from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.records import Loss, MachineRecord
 
 CHURN_WINDOW = timedelta(hours=3)
 _USUAL_LIFE = timedelta(hours=1)  # of an instance that never works, by the default settings
+EC2_KNOWS_AFTER = timedelta(minutes=15)  # by then its eventual consistency no longer hides a new instance
 _SOONEST_REPAIR = timedelta(minutes=10)  # a spot instance that went sooner after it failed was not repaired, but taken
 
 
 def is_recent(record: MachineRecord, now: datetime) -> bool:
     """By its launch. One that was kept for long, as by a pause, counts as if launched an hour before it went."""
-    started, went = record.identity.started, record.lost_at if record.lost else now
-    return started is not None and now - max(started, (went or started) - _USUAL_LIFE) <= CHURN_WINDOW
+    started, went = record.identity.started, record.loss.at if record.loss else now
+    return started is not None and now - max(started, went - _USUAL_LIFE) <= CHURN_WINDOW
 
 
 def went_while_booting(record: MachineRecord) -> bool:
     """Too soon to have shown a fault. It may only have been no longer needed."""
-    started, went = record.identity.started, record.lost_at
-    return started is not None and went is not None and went - started < _SOONEST_REPAIR
+    started, loss = record.identity.started, record.loss
+    return started is not None and loss is not None and loss.at - started < _SOONEST_REPAIR
 
 
 def after_it_went(machine: Machine, before: MachineRecord | None, times: ScanTimes) -> MachineRecord | None:
     """What is still worth remembering of an instance that no longer runs."""
     if before is None or not is_recent(before, times.now):
         return None
-    if before.lost:
+    if before.loss:
         return before
     if not (before.clock and before.has_never_worked):
         return None
@@ -36,19 +37,19 @@ def after_it_went(machine: Machine, before: MachineRecord | None, times: ScanTim
         return None
     return MachineRecord(
         before.identity,
-        lost=True,
-        lost_at=times.between(machine.instance.stopped if machine.instance else None) or times.previous,
-        loss_seen_at=times.now,
+        loss=Loss(times.between(machine.instance.stopped if machine.instance else None) or times.previous, times.now),
         holds=tuple(hold for hold in before.holds if hold.source is HoldSource.EXCLUDE),
         rules=before.rules,
     )
 
 
 def was_ready(machine: Machine, before: MachineRecord | None, times: ScanTimes) -> bool:
-    """A Node that the previous probe saw, and kept no record of, was healthy then."""
+    """A machine that the previous probe saw, and kept no record of, was healthy then."""
     node = machine.node
     if node and node.is_ready:
         return True
     if before:
         return before.was_ready
-    return bool(node and node.created and times.last and not times.had_gap and node.created < times.last)
+    launched = machine.instance.launched if machine.instance else None
+    visible_from = node.created if node else launched and launched + EC2_KNOWS_AFTER
+    return bool(visible_from and times.last and not times.had_gap and visible_from < times.last)

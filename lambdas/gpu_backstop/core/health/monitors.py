@@ -1,6 +1,7 @@
 """The faults that agents report on a Ready node. Each is judged by what it says, and not by its condition's type.
 
-A message has a part for each fault since the agent started. It is harmless only if every part is known to be.
+A message has a part for each fault since the agent started. It is harmless only if every part is known to be,
+and it needs repair only if some part is known to.
 """
 
 import re
@@ -13,6 +14,7 @@ from gpu_backstop.core.health.xids import (
     DEPENDS_ON_THE_LINE,
     describe_xid,
     is_application_level,
+    is_fatal,
     read_nvsentinel_xids,
     read_xids,
 )
@@ -44,6 +46,13 @@ NVSENTINEL_STATE = "dgxc.nvidia.com/nvsentinel-state"
 _NVSENTINEL_GAVE_UP = ("drain-failed", "remediation-failed")
 _DETECTED_PROBLEMS = frozenset({"KernelDeadlock", "ReadonlyFilesystem", "NeuronHealth"})
 
+# Besides the fatal Xids, as a condition's type, reason or message names them. The numbers are DCGM's for its four.
+_KNOWN_FAULT = re.compile(
+    r"NvidiaDoubleBitError|Nvidia Double Bit error|(?i:(?:HBM|NC|SRAM)[_ ]?Uncorrectable)"
+    r"|DCGM_FR_(?:VOLATILE_DBE_DETECTED|ROW_REMAP_FAILURE|UNCONTAINED_ERROR|FALLEN_OFF_BUS)\b"
+    r"|(?:DCGMHealthCode|health check system with error code )(?:4|80|81|120)\b"
+    r"|^(?:SysLogsGPUFallenOff|KernelDeadlock|ReadonlyFilesystem) "
+)
 _MAX_XIDS = 4
 
 
@@ -57,11 +66,10 @@ def reported_faults(node: Node, policy: Policy) -> Iterator[Fault]:
 
 
 def _of_conditions(node: Node, policy: Policy) -> Iterator[Fault]:
-    own_types = {one.type for one in policy.conditions}
     for name, condition in node.conditions.items():
-        if name in own_types:
-            own = (one for one in policy.conditions if (one.type, one.status) == (name, condition.status))
-            yield from (shown_by(Finding(one.finding), name, condition) for one in own)
+        if own := [one for one in policy.conditions if one.type == name and one.reason in (None, condition.reason)]:
+            findings = (Finding(one.finding) for one in own if one.status == condition.status)
+            yield from (shown_by(one, name, condition, needs_repair=one is Finding.DEGRADED) for one in findings)
         elif condition.status == "False" and name in AGENT_CONDITIONS:
             yield _agent_gpu_fault(condition) if name == GPU_CONDITION else shown_by(Finding.DEGRADED, name, condition)
         elif condition.status == "True" and _is_a_fault_if_true(name, condition.reason):
@@ -87,7 +95,9 @@ def _agent_gpu_fault(condition: Condition) -> Fault:
     said = "" if names_xid else _HARMLESS_REASONS.get(reason, reason)
     hidden = "after an earlier fault" if reason in _HARMLESS_REASONS and not (is_harmless or xids) else ""
     meaning = ", ".join(filter(None, (said, hidden, _say(xids))))
-    return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, GPU_CONDITION, condition, meaning)
+    if is_harmless:
+        return shown_by(Finding.SUSPECT, GPU_CONDITION, condition, meaning)
+    return _degraded(GPU_CONDITION, condition, parts, xids, meaning)
 
 
 @lru_cache(maxsize=256)  # every healthy Node has the same few
@@ -98,16 +108,21 @@ def _is_a_fault_if_true(name: str, reason: str) -> bool:
 
 def _fault_if_true(name: str, condition: Condition) -> Fault:
     if name in _DETECTED_PROBLEMS:
-        return shown_by(Finding.DEGRADED, name, condition)
+        return _degraded(name, condition, _parts(condition.message))
     if name in _NVSENTINEL_DOUBT:
         return shown_by(Finding.SUSPECT, name, condition)
     entries = _whole_entries(name, _parts(condition.message))
     xids = tuple(dict.fromkeys(code for entry in entries for code in _xids_of(name, entry)))
-    is_harmless = bool(entries) and all(_is_harmless(name, entry) for entry in entries)
-    meaning = _say(xids) or (
-        "the IMEX daemon is not running" if is_harmless and _IDLE_IMEX in condition.message else ""
-    )
-    return shown_by(Finding.SUSPECT if is_harmless else Finding.DEGRADED, name, condition, meaning)
+    harmful = [entry for entry in entries if not _is_harmless(name, entry)]
+    if entries and not harmful:
+        idle_imex = "the IMEX daemon is not running" if _IDLE_IMEX in condition.message else ""
+        return shown_by(Finding.SUSPECT, name, condition, _say(xids) or idle_imex)
+    return _degraded(name, condition, harmful, [code for one in harmful for code in _xids_of(name, one)], _say(xids))
+
+
+def _degraded(name: str, condition: Condition, parts: list[str], xids: Sequence[int] = (), meaning: str = "") -> Fault:
+    is_known = any(map(is_fatal, xids)) or _KNOWN_FAULT.search(f"{name} {condition.reason} {'; '.join(parts)}")
+    return shown_by(Finding.DEGRADED, name, condition, meaning, needs_repair=bool(is_known))
 
 
 def _whole_entries(name: str, parts: list[str]) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Machine, NodeKind
-from gpu_backstop.core.health.clocks import Clock
-from gpu_backstop.core.health.faults import Fault
+from gpu_backstop.core.health.clocks import Clock, Doubt
+from gpu_backstop.core.health.exemptions import Exemption, Reporter
+from gpu_backstop.core.health.faults import Fault, Source
 from gpu_backstop.core.health.holds import Hold
-from gpu_backstop.core.health.signs_of_life import SignsOfLife
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.rules import Candidates, rule_settings
 
@@ -42,6 +42,15 @@ class Quarantine:
     at: datetime
     evidence: str
     receipt: str | None = None
+    needs_repair: bool = False  # as its fault was known to. If not, the quarantine alone never costs the node
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """The end of an instance that never worked. Its record is kept only to count churn."""
+
+    at: datetime
+    seen_at: datetime  # by a probe, so that no loss is counted twice
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +61,11 @@ class MachineRecord:
     any_finding: Clock | None = None  # runs while any of those does
     holds: tuple[Hold, ...] = ()
     flaws: tuple[str, ...] = ()
-    stopped: bool = False
+    exemptions: Mapping[Reporter, Exemption] = field(default_factory=dict)
+    exempt_until: datetime | None = None  # when its latest exemption ended: `spare_working` counts from no sooner
     quarantined: bool = False
-    rebooting_since: datetime | None = None
     never_well: bool = False  # since its launch, it has never been healthy for `recovery`
-    lost: bool = False  # it went while failed and never well; remembered only to count churn
-    lost_at: datetime | None = None
-    loss_seen_at: datetime | None = None
+    loss: Loss | None = None
     was_ready: bool = False  # since its launch
     accelerated: bool = False  # as its Node last showed
     labels: Mapping[str, str] | None = None  # its Node's; kept only while it has a clock
@@ -67,12 +74,8 @@ class MachineRecord:
     rules: Candidates = None
     earlier_rules: tuple[str, ...] = ()  # of the Nodes that it had before, in this failure
     cordoned_by: str = ""  # if someone else has cordoned it
-    zone_tainted: bool = False
-    zone_shifted: bool = False
-    lifecycle_state: str = ""  # if its Auto Scaling group has set it aside
     deleted_at: datetime | None = None  # when its NodeClaim or Node was asked to go
     incidents: tuple[str, ...] = ()  # that its failure belongs to
-    signs: SignsOfLife | None = None  # read by the round and by `status`, and never stored
 
     @property
     def key(self) -> str:
@@ -86,6 +89,21 @@ class MachineRecord:
     def clock(self) -> Clock | None:
         return self.clocks[self.fault.finding] if self.fault else None
 
+    @property
+    def stopped(self) -> bool:
+        return Reporter.EC2 in self.exemptions
+
+    @property
+    def is_set_aside(self) -> bool:
+        return Reporter.AUTO_SCALING in self.exemptions
+
+    @property
+    def in_blackout(self) -> bool:
+        return self.clock is not None and Doubt.BLACKOUT in self.clock.doubts
+
+    def has_fault_from(self, source: Source) -> bool:
+        return self.fault is not None and self.fault.source is source
+
     def rule(self, policy: Policy) -> Policy:
         """The settings that apply to this node."""
         return rule_settings(policy, self.rules)
@@ -97,18 +115,13 @@ class MachineRecord:
     def failed_for(self, now: datetime) -> timedelta:
         return self.clock.elapsed(now) if self.clock else timedelta()
 
-    @property
-    def overall_clock(self) -> Clock | None:
-        """Ledgers of format 1 may lack `any_finding`."""
-        return self.any_finding or min(self.clocks.values(), key=lambda clock: clock.first_failed, default=None)
-
     def failed_in_all(self, now: datetime) -> timedelta:
-        return self.overall_clock.elapsed(now) if self.overall_clock else timedelta()
+        return self.any_finding.elapsed(now) if self.any_finding else timedelta()
 
     @property
     def has_never_worked(self) -> bool:
-        """It has never worked. A `suspect` node may be working, and one that is set aside is not meant to."""
-        return self.never_well and self.finding not in (None, Finding.SUSPECT) and not self.lifecycle_state
+        """A `suspect` node may be working, and one that is set aside is not meant to."""
+        return self.never_well and self.finding not in (None, Finding.SUSPECT) and not self.is_set_aside
 
     def is_held(self, now: datetime) -> bool:
         return any(hold.is_active(now) for hold in self.holds)

@@ -1,13 +1,13 @@
 """Whether a failed node is dead or only cut off, by what AWS sees of it from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from gpu_backstop.core.times import format_time
 
-POWER_KEEPS_FOR = timedelta(minutes=20)
+IDLE_AFTER = timedelta(minutes=20)  # longer than a checkpoint takes
 
 
 class Verdict(StrEnum):
@@ -19,30 +19,61 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class GpuPower:
-    """An instance's latest `GPUPowerUtilization` point, averaged over its GPUs."""
+    """One point of an instance's `GPUPowerUtilization`, averaged over its GPUs."""
 
     at: datetime  # the start of its period
-    percent: float
-    gpus: int
+    value: float  # as CloudWatch gives it
+    gpus: int  # 0 if the series is the whole instance's
+
+    @property
+    def percent(self) -> float:
+        """AWS documents a percentage, but every published reading is under 1. A wrong guess only delays a removal."""
+        return self.value * 100 if self.value <= 1 else self.value
 
 
 @dataclass(frozen=True, slots=True)
 class SignsOfLife:
     verdict: Verdict
     evidence: str
+    was_busy: bool = False  # at its last power reading, however old
     unread: tuple[str, ...] = ()  # the sources that failed
+    power_unread_since: datetime | None = None
+
+
+Signs = Mapping[str, SignsOfLife]  # by machine
+
+
+@dataclass(frozen=True, slots=True)
+class PowerReading:
+    """What the latest round learnt of GPU power. The probe reads none, and a later round may fail to."""
+
+    working: tuple[str, ...] = ()
+    unread_since: datetime | None = None  # every round since then has failed to fetch it
+
+    @property
+    def signs(self) -> Signs:
+        return dict.fromkeys(self.working, SignsOfLife(Verdict.WORKING, "it was at the last reading", was_busy=True))
 
 
 def judge(
-    impaired: Sequence[str], power: GpuPower | str, failed_at: datetime, working_above: float, now: datetime
+    impaired: Sequence[str], points: Sequence[GpuPower], failed_at: datetime, working_above: float, now: datetime
 ) -> SignsOfLife:
-    """`impaired` names the status checks that fail. In place of `power`, text says why there is none."""
+    """`impaired` names the status checks that fail, and `points` come oldest first."""
+
+    def reading(point: GpuPower) -> str:
+        before = ", before it failed" if point.at < failed_at else ""
+        return f"GPU power was {point.percent:.0f}% at {format_time(point.at, now)}{before}"
+
+    checks = "status check is" if len(impaired) == 1 else "status checks are"
+    dead = f"EC2's {' and '.join(impaired)} {checks} impaired"
+    if "system" in impaired:  # the instance check also fails when only the network does
+        return SignsOfLife(Verdict.DEAD, dead)
+    recent = [point for point in points if now - point.at <= IDLE_AFTER]
+    if high := [point for point in recent if point.percent >= working_above]:
+        return SignsOfLife(Verdict.WORKING, reading(high[-1]), was_busy=True)
+    was_busy = bool(points) and points[-1].percent >= working_above
     if impaired:
-        checks = "status check is" if len(impaired) == 1 else "status checks are"
-        return SignsOfLife(Verdict.DEAD, f"EC2's {' and '.join(impaired)} {checks} impaired")
-    if isinstance(power, str):
-        return SignsOfLife(Verdict.UNKNOWN, power)
-    if power.at < failed_at or now - power.at > POWER_KEEPS_FOR:
-        return SignsOfLife(Verdict.UNKNOWN, "there is no recent GPU power reading from after the failure")
-    verdict = Verdict.WORKING if power.percent >= working_above else Verdict.IDLE
-    return SignsOfLife(verdict, f"GPU power was {power.percent:.0f}% at {format_time(power.at, now)}")
+        return SignsOfLife(Verdict.DEAD, dead, was_busy)
+    if recent:
+        return SignsOfLife(Verdict.IDLE, reading(recent[-1]))
+    return SignsOfLife(Verdict.UNKNOWN, "EC2 has published no recent GPU power for it", was_busy)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from zlib import crc32
 
+from gpu_backstop.core.fleet.marks import KEEP
 from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT, Instance, Machine, Node, NodeClaim, instance_id_of
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.findings import faults_of, needs_a_look
@@ -28,7 +29,6 @@ class NodeCounts:
     zones: Mapping[str, int] = field(default_factory=dict)
     newest: Mapping[str, datetime] = field(default_factory=dict)  # by pool
     fingerprint: int = 0  # changes when an in-scope node comes or goes
-    returned: Mapping[str, int] = field(default_factory=dict)  # by place: old Nodes that turned Ready in a gap
     proven: Mapping[str, Node] = field(default_factory=dict)  # by pool: the newest in-scope Node that `has_proved`
     proven_joined: Mapping[str, Sequence[datetime]] = field(default_factory=dict)  # and when each such Node joined
 
@@ -83,11 +83,8 @@ def filter_nodes(
     nodes: Iterable[Node],
     known: Container[str],
     policy: Policy,
-    unseen_since: datetime | None = None,
     is_proof: Callable[[Node], bool] = lambda _: False,
 ) -> NodeListing:
-    """`unseen_since` is when the gap before this scan began, if there was one."""
-    returned: Counter[str] = Counter()
     pools: Counter[str] = Counter()
     zones: Counter[str] = Counter()
     newest: dict[str, datetime] = {}
@@ -102,8 +99,6 @@ def filter_nodes(
         zones[node.zone] += 1
         if node.created and node.created >= newest.get(pool, node.created):
             newest[pool] = node.created
-        if unseen_since and _came_back(node, unseen_since):
-            returned.update(node.places)
         joined.add(key)
         if is_healthy:
             healthy.add(key)
@@ -112,7 +107,7 @@ def filter_nodes(
             if is_healthy and node.created and is_proof(node):
                 proven_joined[pool].append(node.created)
                 proven[pool] = max(proven.get(pool, node), node, key=_joined)
-        if not is_healthy or key in known or any(holds_on_node(node, policy.exclude)):
+        if not is_healthy or key in known or KEEP in node.annotations or any(holds_on_node(node, policy.exclude)):
             found[key].append(node)
         if ZONAL_SHIFT_TAINT in node.taints and node.zone:
             tainted_zones.add(node.zone)
@@ -130,7 +125,6 @@ def filter_nodes(
             zones,
             newest,
             sum(crc32(key.encode()) for key in watched),
-            returned,
             proven,
             proven_joined,
         ),
@@ -185,11 +179,6 @@ def assemble(
 
 def _joined(node: Node) -> datetime:
     return node.created or _LONG_AGO
-
-
-def _came_back(node: Node, since: datetime) -> bool:
-    turned_ready = node.conditions["Ready"].since if node.is_ready else None
-    return node.created is not None and turned_ready is not None and node.created < since < turned_ready
 
 
 def _host(name: str) -> str:

@@ -134,6 +134,11 @@ def is_application_level(code: int, repair: Repair | None = None) -> bool:
     return code in XIDS and (repair or XIDS[code].repair) in (Repair.NONE, Repair.PROCESS)
 
 
+def is_fatal(code: int) -> bool:
+    """An Xid that NVIDIA's catalog lacks is neither this nor application-level."""
+    return code in XIDS and not is_application_level(code)
+
+
 def describe_xid(code: int, repair: Repair | None = None) -> str:
     if (xid := XIDS.get(code)) is None:
         return f"Xid {code} (unknown code)"

@@ -4,17 +4,18 @@ from datetime import timedelta
 
 from gpu_backstop.core.alerts.notices import ON_PURPOSE
 from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.exemptions import SpareReason
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.listing import describe_blackouts
 from gpu_backstop.core.mail.loose_ends import find_loose_ends, nodes_that_hold_pods
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import describe_cap
-from gpu_backstop.core.mail.report import Report, reference
-from gpu_backstop.core.removal.eligibility import SpareReason, spare_reasons
+from gpu_backstop.core.removal.eligibility import spare_reasons
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.wording import (
     cost_lines,
     count,
@@ -53,7 +54,7 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
         *(["Look at the nodes below: the backstop is not removing them."] if unattended else ()),
         *([f"{context.describe_breaker()} It stays so until you reset it."] if trip else ()),
         *loose_ends,
-        *(["Find out why the other nodes are silent."] if blackout else ()),
+        *(["Find out why the other nodes are down."] if blackout else ()),
     ]
     unread = ["Whether pods wait for a node could not be read."] if report.waiting_pods is None else []
     stuck = next(iter(nodes_that_hold_pods(context, report)), None)
@@ -82,7 +83,7 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
             ],
         ],
         action_needed=action_needed,
-        ref=reference(incident),
+        ref=incident.next_mail_reference,
     )
 
 

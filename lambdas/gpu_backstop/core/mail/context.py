@@ -1,24 +1,36 @@
 """What every mail about nodes draws on."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
-from gpu_backstop.core.mail.listing import BRAKED, describe_exemptions, list_nodes
+from gpu_backstop.core.mail.listing import MARKED, describe_exemptions, describe_unmarked, describe_wait, list_nodes
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker, Pause
-from gpu_backstop.core.removal.forecast import Due, Forecast
-from gpu_backstop.core.removal.steps import Wait
+from gpu_backstop.core.removal.forecast import Due, Forecast, forecast
+from gpu_backstop.core.removal.keeping import is_kept
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.reasons import describe_reason
+from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.removal.timing import KeptFor
+from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import count
+
+_UNTIL_A_PERSON_ACTS = (
+    BlockedBy.PROTECTED,
+    BlockedBy.AUTO_MODE,
+    BlockedBy.UNTAGGED,
+    BlockedBy.BREAKER,
+    BlockedBy.UNMARKED,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,11 @@ class MailContext:
     snapshot: Snapshot
     state: LedgerState  # as it will be once this mail has gone
     now: datetime
+    marked: Collection[str] = ()  # the machines that Karpenter is known to be kept off
+    report: Report | None = None  # of the round that mails
+
+    def of_round(self, report: Report) -> "MailContext":
+        return replace(self, report=report)
 
     @property
     def breaker(self) -> Breaker:
@@ -39,8 +56,23 @@ class MailContext:
         return self.state.active_pause(self.now)
 
     @cached_property
+    def plan(self) -> Plan:
+        if self.report is None:
+            return self.state.plan(self.policy, self.now)
+        plan = self.state.plan(self.policy, self.now, self.report.plan.signs)
+        return replace(plan, supposed_steps=self.report.plan.supposed_steps)
+
+    @cached_property
     def forecasts(self) -> Mapping[str, Forecast]:
-        return self.state.forecast(self.policy, self.now)
+        if self.report is None:
+            return forecast(self.plan, self.state.brakes)
+        warned_at = self.report.plan.incident.mail_counts_from(self.now)
+        return forecast(self.plan, self.state.brakes, warned_at, {*self.report.waiting_for(*_UNTIL_A_PERSON_ACTS)})
+
+    def warned_of(self, records: Iterable[MachineRecord]) -> list[str]:
+        """Of the nodes whose `fate` a mail gives, those for which that is the warning that they await."""
+        awaiting = (record.key for record in records if self.plan.awaited_warnings(record))
+        return [key for key in awaiting if isinstance(self.forecasts.get(key), Due)]
 
     def at(self, time: datetime) -> str:
         return format_time(time, self.now)
@@ -50,22 +82,19 @@ class MailContext:
 
     def fate(self, record: MachineRecord) -> list[str]:
         """Why the node is not removed now, and when it will be."""
-        forecast = self.forecasts.get(record.key)
-        lines = describe_exemptions(record, forecast, self.policy, self.now)
-        match forecast:
+        expected, rule = self.forecasts.get(record.key), record.rule(self.policy)
+        lines = describe_exemptions(record, expected, self.policy, self.now)
+        match expected:
             case Due() as due:
                 verb = f"{'Would' if self.policy.dry_run else 'Will'} be {'rebooted' if due.is_reboot else 'removed'}"
-                is_working = record.signs is not None and record.signs.verdict is Verdict.WORKING
-                sooner = " Sooner if it is no longer seen working." if is_working else ""
-                sooner += (
-                    " Karpenter's own repair may take it first."
-                    if is_working and record.identity.kind.has_claim
-                    else ""
-                )
-                instead = " If its host is dead, it is removed instead." if due.is_reboot and not record.signs else ""
-                lines.append(f"{verb} {self.when(due)}, unless it recovers.{sooner}{instead}")
+                lines.append(f"{verb} {self.when(due)} ({describe_reason(due.reason, rule)}), unless it recovers.")
+                lines += ["Sooner if it is no longer seen working."] if due.reason is KeptFor.WORKING else []
+                is_unasked = due.is_reboot and record.key not in self.plan.signs
+                lines += ["If its host is dead, it is removed instead."] if is_unasked else []
             case Wait(reason):
-                lines.append(BRAKED[reason])
+                lines.append(describe_wait(reason, rule))
+        if record.identity.kind.has_claim and (record.key in self.marked or is_kept(record, self.plan)):
+            lines.append(MARKED if record.key in self.marked else describe_unmarked(record))
         return lines
 
     def when(self, due: Due) -> str:

@@ -3,17 +3,16 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
+from gpu_backstop.core.fleet.marks import has_marks
 from gpu_backstop.core.fleet.model import Event, Machine, Node, NodeClaim, NodeKind, RepairEvents
+from gpu_backstop.core.health.exemptions import REBOOT_GRACE, Reporter
 from gpu_backstop.core.health.findings import termination_step
 from gpu_backstop.core.health.holds import HoldSource
-from gpu_backstop.core.health.monitors import GPU_CONDITION
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.repair import TOLERATION, repair_limit, repair_times, unhealthy_nodes
 from gpu_backstop.core.health.snapshot import Snapshot
-from gpu_backstop.core.policy import AGENT_CONDITIONS
 from gpu_backstop.core.times import format_time
 
-_TOLERATION = timedelta(minutes=30)
-_GPU_TOLERATION = timedelta(minutes=10)
 _EVENT_REPEATS = timedelta(minutes=20)  # while it is blocked, Karpenter says so again within this time
 
 _MAX_QUOTE = 200
@@ -39,7 +38,7 @@ class Diagnosis:
         self._events = events
         self._snapshot = snapshot
         self._now = now
-        unhealthy = [m.node for m in snapshot.everyone() if m.node and _repair_times(m.node, now)]
+        unhealthy = unhealthy_nodes(snapshot, now)
         self._uninitialised = Counter(
             m.node.pool for m in snapshot.machines.values() if m.node and _is_uninitialised(m)
         )
@@ -62,15 +61,17 @@ class Diagnosis:
             return "Karpenter repairs only instances that have a Node."
         if any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds):
             return "Karpenter 1.15 and later leave it alone: it is marked do-not-repair."
-        if record.rebooting_since:
-            began = format_time(record.rebooting_since, self._now)
+        if (reboot := record.exemptions.get(Reporter.NODECLAIM)) and reboot.until:
+            began = format_time(reboot.until - REBOOT_GRACE, self._now)
             return f"Karpenter began to reboot it at {began} (NodeClaim condition)."
+        if has_marks(machine):
+            return "We have marked it, to keep Karpenter off."
         disruption = machine.claim.conditions.get("DisruptionReason") if machine.claim else None
         if disruption and (disruption.status, disruption.reason) == ("True", "Unhealthy"):
             return (
                 "Karpenter's repair is under way, and waits for a replacement (NodeClaim DisruptionReason=Unhealthy)."
             )
-        times = _repair_times(machine.node, self._now)
+        times = repair_times(machine.node, self._now)
         if not times and _is_uninitialised(machine):
             return f"Karpenter waits for ever to initialise it.{self._fate_of_a_replacement(machine.node)}"
         if not times:
@@ -96,7 +97,7 @@ class Diagnosis:
 
     def _blocked(self, node: Node) -> str | None:
         size = self._snapshot.counts.pools.get(node.pool, 0)
-        allowed = (size + 4) // 5
+        allowed = repair_limit(size)
         event_at = self._blocked_at.get(node.pool)
         event = f"NodeRepairBlocked event at {format_time(event_at, self._now)}" if event_at else ""
         if self._unhealthy[node.pool] > allowed:
@@ -108,7 +109,7 @@ class Diagnosis:
 
     def _unexplained(self, record: MachineRecord, repair_at: datetime) -> str:
         if repair_at > self._now:
-            restarted = record.clock is not None and record.failed_for(self._now) >= _TOLERATION
+            restarted = record.clock is not None and record.failed_for(self._now) >= TOLERATION
             why = "Its timer restarts at each change of status" if restarted else "It waits before it repairs"
             return f"Karpenter is not due until {format_time(repair_at, self._now)}. {why}."
         due = f"Karpenter was due to repair it at {format_time(repair_at, self._now)}."
@@ -133,13 +134,3 @@ class Diagnosis:
 def _is_uninitialised(machine: Machine) -> bool:
     initialised = machine.claim.conditions.get("Initialized") if machine.claim else None
     return bool(initialised and initialised.status != "True" and machine.node and machine.node.is_ready)
-
-
-def _repair_times(node: Node, now: datetime) -> list[datetime]:
-    """When each of Karpenter's repair policies that matches the node runs out."""
-    return [
-        min(condition.since or now, now) + (_GPU_TOLERATION if name == GPU_CONDITION else _TOLERATION)
-        for name, condition in node.conditions.items()
-        if (name == "Ready" and condition.status != "True")
-        or (name in AGENT_CONDITIONS and condition.status == "False")
-    ]

@@ -13,10 +13,10 @@ from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import MOST_POOLS
-from gpu_backstop.core.mail.report import Report, reference
 from gpu_backstop.core.mail.waits import DELAYS, REMOVING, STUCK, STUCK_FOR_A_WHILE
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
+from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
 
 _MOST_LINES = 4
@@ -38,6 +38,12 @@ _ACTIONS = {
 
 def round_mail(context: MailContext, report: Report) -> Mail:
     return _RoundMail(context, report).write()
+
+
+def gives_time_of(record: MachineRecord, report: Report) -> bool:
+    """Whether the mail gives its fate. Of a node that waits for a person, it says only what they must do."""
+    step = report.outcomes[record.key].step if record.key in report.outcomes else None
+    return step is None or (isinstance(step, Wait) and step.reason in (*DELAYS, *STUCK_FOR_A_WHILE))
 
 
 class _RoundMail:
@@ -104,7 +110,7 @@ class _RoundMail:
                 self.commands(),
             ],
             action_needed=action_needed,
-            ref=reference(self.report.plan.incident),
+            ref=self.report.plan.incident.next_mail_reference,
         )
 
     def headline_without_nodes(self) -> str:
@@ -216,14 +222,14 @@ class _RoundMail:
 
     def why_too_young(self, record: MachineRecord) -> str:
         cordoned = f"cordoned by {record.cordoned_by}, and " if record.cordoned_by else ""
-        return f"{cordoned}down for under {format_duration(self.report.plan.settle(record))}"
+        return f"{cordoned}not down for long enough yet"
 
     def with_fates(self, records: Iterable[MachineRecord], why: Callable[[MachineRecord], str]) -> list[str]:
         fates = grouped(records, lambda record: " ".join([f"{why(record)}.", *self.context.fate(record)]))
         return _cut([f"{names(members)}: {fate}" for fate, members in fates.items()])
 
     def signs_of_life(self) -> list[str]:
-        judged = [(record, record.signs) for record in self.failed if record.signs]
+        judged = [(r, signs) for r in self.failed if (signs := self.report.plan.signs.get(r.key))]
         by_signs = grouped((pair for pair in judged if pair[1].verdict is not Verdict.UNKNOWN), lambda pair: pair[1])
         lines = [f"{names([r for r, _ in of])}: {signs.verdict}; {signs.evidence}." for signs, of in by_signs.items()]
         unread = dict.fromkeys((*(one for _, signs in judged for one in signs.unread), *self.context.snapshot.unread))
@@ -242,7 +248,7 @@ class _RoundMail:
         if self.in_blackout:
             may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, self.failed))
             keep = " To keep them, pause the backstop (below)." if may_go else ""
-            requests.append(f"Find out why the nodes are silent.{keep}")
+            requests.append(f"Find out why the nodes are down.{keep}")
         requests += dict.fromkeys(line for pool in self.churning[:MOST_POOLS] for line in pools.requests(pool))
         if requests or self.context.state.incident.quiet_until:
             return [*requests, self.next_mail()]
@@ -301,6 +307,7 @@ class _RoundMail:
         protected = self.waiting.get(BlockedBy.PROTECTED)
         return [
             *(commands.reset_breaker(site, trip) if self.tripped and trip else ()),
+            *(commands.apply_rbac(site) if BlockedBy.UNMARKED in self.waiting else ()),
             *(commands.unprotect(site, protected[0].identity) if protected else ()),
             *(commands.pause(site, self.now, "Extend the pause") if self.pause_runs_out else ()),
             *(commands.resume(site) if self.context.pause else commands.pause(site, self.now)),

@@ -4,18 +4,22 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.fleet.marks import DO_NOT_REPAIR
 from gpu_backstop.core.fleet.model import NodeKind
 from gpu_backstop.core.health.blackouts import Blackout, widest
-from gpu_backstop.core.health.holds import DO_NOT_REPAIR, HOLD_UNTIL, Hold, HoldSource
+from gpu_backstop.core.health.exemptions import Exemption, SpareReason
+from gpu_backstop.core.health.holds import HOLD_UNTIL, Hold, HoldSource
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.policy import NEVER_REMOVED, Policy
-from gpu_backstop.core.removal.eligibility import Exemption, SpareReason, exemptions
+from gpu_backstop.core.policy import NEVER_REMOVED, Action, Policy
+from gpu_backstop.core.removal.eligibility import exemptions
 from gpu_backstop.core.removal.forecast import Forecast
 from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
-BRAKED = {
+MARKED = "Marked, so that Karpenter neither repairs nor consolidates it."
+_WAITS = {
+    BlockedBy.WORKING: "Not removed while it works: reserved capacity bills either way.",
     BlockedBy.NOTIFY: "Not removed: its settings say only to notify.",
     BlockedBy.PAUSED: "Not removed while the backstop is paused.",
     BlockedBy.BREAKER: "Not removed while the breaker is tripped.",
@@ -62,14 +66,10 @@ def _row(record: MachineRecord, now: datetime) -> str:
 
 def describe_blackouts(blackouts: Sequence[Blackout]) -> list[str]:
     lines = [
-        f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are silent (Ready=Unknown)."
+        f"Blackout: {dark.silent:,} of {dark.running:,} nodes in {dark.where} are down."
         for dark in widest(blackouts)[:_MOST_BLACKOUTS]
     ]
-    return (
-        [*lines, "The cause is probably the network or the control plane, and jobs may still be running."]
-        if lines
-        else []
-    )
+    return [*lines, "They probably share a cause, such as the network, and jobs may still be running."] if lines else []
 
 
 def describe_exemptions(record: MachineRecord, forecast: Forecast | None, policy: Policy, now: datetime) -> list[str]:
@@ -82,8 +82,7 @@ def describe_exemptions(record: MachineRecord, forecast: Forecast | None, policy
 def _describe_exemption(exemption: Exemption, record: MachineRecord, now: datetime) -> str:
     until = format_time(exemption.until, now) if exemption.until else ""
     if exemption.hold:
-        unbound = record.identity.kind.has_claim and not _binds_karpenter(record)
-        return describe_hold(exemption.hold, until) + (" Karpenter may still replace it." if unbound else "")
+        return describe_hold(exemption.hold, until)
     if exemption.reason is SpareReason.FINDING and record.finding in NEVER_REMOVED:
         return f"Never removed: {NEVER_REMOVED[record.finding]}."
     return {
@@ -92,15 +91,25 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.STOPPED: "Left alone: the instance is stopped, so only its volumes bill.",
         SpareReason.LABELS_UNKNOWN: "Not removed: its Node is gone, so whether `exclude` matches it cannot be told.",
         SpareReason.ZONAL_SHIFT: "Left alone while its zone is under a zonal shift. It may be removed once that ends.",
-        SpareReason.SET_ASIDE: f"Left alone: its Auto Scaling group has it as {record.lifecycle_state}.",
+        SpareReason.SET_ASIDE: f"Left alone: its Auto Scaling group has it as {exemption.detail}.",
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
         SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
+        SpareReason.UNKNOWN_FAULT: "Not removed: this fault is not known to need repair. `conditions` can name it.",
     }[exemption.reason]
 
 
-def _binds_karpenter(record: MachineRecord) -> bool:
-    return any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds)
+def describe_wait(reason: BlockedBy, rule: Policy) -> str:
+    """For a node that has no removal time."""
+    if reason is BlockedBy.NOTIFY and rule.action is Action.REMOVE_DEAD:
+        return "Not removed, unless EC2's status checks show it dead."
+    return _WAITS[reason]
+
+
+def describe_unmarked(record: MachineRecord) -> str:
+    if any(hold.source is HoldSource.DO_NOT_REPAIR for hold in record.holds):
+        return "Auto Mode and Karpenter before 1.15 may still replace it."
+    return "Karpenter may still replace it."
 
 
 def describe_hold(hold: Hold, until: str) -> str:
@@ -112,7 +121,7 @@ def _describe_source(hold: Hold, until: str) -> str:
     if hold.source is HoldSource.EXCLUDE:
         return f'Held: it matches "{hold.value}" in the `exclude` setting.'
     if hold.source is HoldSource.DO_NOT_REPAIR:
-        return f'Held by {DO_NOT_REPAIR}="{hold.value}". Auto Mode and Karpenter before 1.15 may still replace it.'
+        return f'Held by {DO_NOT_REPAIR}="{hold.value}".'
     where = f"the {'EC2 tag' if hold.source is HoldSource.TAG else 'annotation'} {HOLD_UNTIL}"
     if hold.until:
         return f"Held until {until} by {where}."

@@ -6,9 +6,9 @@ from datetime import timedelta
 from gpu_backstop.core.fleet.model import OUT_OF_SERVICE_TAINT, InstanceState, Machine
 from gpu_backstop.core.fleet.pools import Limit
 from gpu_backstop.core.mail.context import MailContext
-from gpu_backstop.core.mail.report import Report
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.removal.steps import RemovalAction
+from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.wording import count, join_first, nodes, tallied
 
 _SHUTDOWN_TAKES = timedelta(minutes=10)

@@ -13,7 +13,6 @@ from gpu_backstop.core.mail.diagnosis import Diagnosis
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import describe_pool, pool_commands, requests
-from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -68,9 +67,9 @@ def _headlines(context: MailContext, digest: Digest) -> Iterator[str]:
 
     if digest.blackouts:
         blackout = widest(digest.blackouts)[0]
-        yield f"Blackout: {blackout.silent:,} of {blackout.running:,} nodes silent in {blackout.where}"
+        yield f"Blackout: {blackout.silent:,} of {blackout.running:,} nodes down in {blackout.where}"
     elif digest.silent:
-        yield f"{which(digest.silent)} still silent after a blackout{rate(digest.silent)}"
+        yield f"{which(digest.silent)} still down after a blackout{rate(digest.silent)}"
     if digest.breaker:
         yield "Breaker tripped: reset needed"
     if digest.churns:
@@ -97,11 +96,11 @@ def _breaker(context: MailContext) -> list[str]:
 
 
 def _blackout(context: MailContext, digest: Digest) -> list[str]:
-    lines = describe_blackouts(digest.blackouts) or ["These nodes went silent in a blackout, and have not come back."]
+    lines = describe_blackouts(digest.blackouts) or ["These nodes failed in a blackout, and have not come back."]
     dues = (context.forecasts.get(record.key) for record in digest.silent)
     first = min((due.earliest for due in dues if isinstance(due, Due)), default=None)
     if first is None:
-        return [*lines, "None that went silent with it is due for removal."] if digest.blackouts else []
+        return [*lines, "None that failed with it is due for removal."] if digest.blackouts else []
     if context.policy.dry_run:
         removal = f"Removal would start at {context.at(first)}, but this is a dry run."
     else:
@@ -126,7 +125,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
     diagnosis = Diagnosis(context.snapshot, RepairEvents(), now)
 
     def notes(record: MachineRecord) -> list[str]:
-        would_cordon = policy.quarantine and policy.dry_run and record.finding is Finding.DEGRADED
+        would_cordon = policy.quarantine and policy.dry_run and record.fault and record.fault.needs_repair
         karpenters = record.identity.kind.has_claim
         return [
             *(["Would be in quarantine, but this is a dry run."] if would_cordon else ()),

@@ -20,7 +20,6 @@ _GITOPS = "If Git or Terraform manages the pool, its next sync may undo that: ch
 _NOT_CAPPED = {
     CapBlockedBy.DRY_RUN: "It would be capped now, but this is a dry run.",
     CapBlockedBy.PAUSED: "It is not capped while the backstop is paused.",
-    CapBlockedBy.RECONNECTING: "It is capped before its nodes go, once kubelets have had time to reconnect.",
     CapBlockedBy.UNTAGGED: "It is not capped: its group is not tagged as this cluster's.",
 }
 _LEFT_AS_IT_IS = {

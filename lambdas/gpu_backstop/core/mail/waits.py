@@ -1,13 +1,13 @@
 """Each reason why a node that is due waits, in a mail's words."""
 
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.removal.plan import REBOOT_TAKES
 from gpu_backstop.core.removal.steps import BlockedBy
+from gpu_backstop.core.removal.timing import REBOOT_TAKES
 
 DELAYS = {
-    BlockedBy.RECONNECTING: "the cluster has only just become readable again",
-    BlockedBy.BLACKOUT: "went silent with a blackout",
-    BlockedBy.UNWARNED: "this is the warning that `warn_after` asks for",
+    BlockedBy.RECONNECTING: "kubelets may have been cut off while we were",
+    BlockedBy.BLACKOUT: "failed in a blackout",
+    BlockedBy.UNWARNED: "not removed without a warning",
     BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
 }
 STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
@@ -38,6 +38,11 @@ STUCK = {
         "cannot remove",
         "NodeClaims cannot be listed",
         "Run `gpu-backstop doctor`. If it finds nothing, check the API server and Karpenter's CRDs.",
+    ),
+    BlockedBy.UNMARKED: (
+        "cannot keep Karpenter off",
+        "removal would unblock Karpenter's repair of nodes that we keep, and those cannot be marked",
+        "Apply the RBAC manifest again (below), or remove the dead nodes yourself.",
     ),
     BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
     BlockedBy.REBOOT_UNCONFIRMED: (

@@ -8,14 +8,14 @@ from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCau
 from gpu_backstop.core.costs.pricing import Bill
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
-from gpu_backstop.core.ledger_state import BLIND_FOR, RECONNECT_GRACE, LedgerState
+from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import headline
-from gpu_backstop.core.mail.report import reference
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Pause
+from gpu_backstop.core.removal.doubt import BLIND_FOR
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
@@ -94,8 +94,8 @@ def sight_mail(site: Site, system: System, state: LedgerState, policy: Policy, n
         f"The backstop can read {system} again, after {unseen}.",
         "If a node is overdue, an incident mail follows.",
     ]
-    if probe.seeing_since and now < (until := probe.seeing_since + RECONNECT_GRACE) and policy.removes_nodes:
-        lines.append(f"Nothing is removed before {format_time(until, now)}, so that kubelets can reconnect.")
+    if system is System.CLUSTER and state.failed and policy.removes_nodes:
+        lines.append(f"No failed node goes until {format_duration(policy.repeat_every)} after a mail gives its time.")
     churning = [f"{headline(churn)}." for churn in state.churns(state.plan(policy, now))]
     trouble = "blackout" if probe.blackouts else "churn" if churning else ""
     return compose(
@@ -136,7 +136,7 @@ def blind_round_mail(
             [*_commands(site, failure.cause), *_pause(site, policy, now)],
         ],
         action_needed=action_needed,
-        ref=reference(incident),
+        ref=incident.next_mail_reference,
     )
 
 
@@ -172,12 +172,11 @@ def _results(site: Site, checks: Sequence[Check]) -> list[list[str]]:
 def _when_sight_returns(policy: Policy) -> list[str]:
     if not policy.removes_nodes:
         return []
-    grace, blind_for, overdue = map(format_duration, (RECONNECT_GRACE, BLIND_FOR, policy.alert_after))
-    rules = " (or as their settings say)" if policy.rules or policy.blackout == "notify" else ""
+    blind_for, warning = format_duration(BLIND_FOR), format_duration(policy.repeat_every)
     return [
-        f"When it can see again, it waits {grace} for kubelets to reconnect (if it was blind for {blind_for}).",
-        f"Then it removes the nodes that have been failed for {overdue}{rules}, and those that go along with them.",
-        "Unseen time counts if a node's own conditions show it. To keep such nodes, pause the backstop (below).",
+        "When it can see again, unseen time counts if a node's own conditions show it.",
+        f"If it was blind for over {blind_for}, a mail first gives each node's time, at least {warning} ahead.",
+        "To keep such nodes, pause the backstop (below).",
     ]
 
 

@@ -20,7 +20,6 @@ class CapBlockedBy(StrEnum):
     SETTINGS = "settings"
     DRY_RUN = "dry-run"
     PAUSED = "paused"
-    RECONNECTING = "reconnecting"
     UNTAGGED = "untagged"
 
 
@@ -65,7 +64,6 @@ def blocking(churn: Churn, pool: Pool, brakes: Brakes, plan: Plan, now: datetime
         CapBlockedBy.UNTAGGED: pool.limit is Limit.LAUNCH and not is_owned(pool.tags, policy.cluster),
         CapBlockedBy.DRY_RUN: policy.dry_run,
         CapBlockedBy.PAUSED: brakes.is_paused(now),
-        CapBlockedBy.RECONNECTING: now < (plan.not_before or now),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

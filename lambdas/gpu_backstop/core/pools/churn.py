@@ -9,7 +9,7 @@ from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.pools.caps import Cap, CapState
 from gpu_backstop.core.pools.history import Loop, PoolHistory, including
-from gpu_backstop.core.removal.eligibility import overdue_at
+from gpu_backstop.core.removal.eligibility import NEVER, overdue_at
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.rules import Candidates, rule_settings
 from gpu_backstop.core.wording import grouped
@@ -37,7 +37,7 @@ class Churn:
     @property
     def may_be_a_scale_in(self) -> bool:
         """They all went early in their boot, and none of them was launched in the place of another."""
-        first_loss = min((record.lost_at for record in self.failures if record.lost_at), default=None)
+        first_loss = min((record.loss.at for record in self.failures if record.loss), default=None)
         last_launch = self.failures[-1].identity.started if self.failures else None
         is_relaunched = bool(first_loss and last_launch and last_launch >= first_loss)
         return bool(self.failures) and all(map(went_while_booting, self.failures)) and not is_relaunched
@@ -77,7 +77,7 @@ class Churn:
 
 
 def find_churn(plan: Plan, history: PoolHistory, caps: Mapping[str, Cap]) -> list[Churn]:
-    unproved = (record for record in plan.records.values() if record.lost or record.never_well)
+    unproved = (record for record in plan.records.values() if record.loss or record.never_well)
     by_pool = grouped(unproved, lambda record: record.identity.pool)
     pools = {*by_pool, *(pool for pool, cap in caps.items() if cap.is_active)}
     found = (_of_pool(pool, by_pool.get(pool, []), plan, history, caps.get(pool)) for pool in sorted(pools))
@@ -94,7 +94,7 @@ def _of_pool(pool: str, records: Sequence[MachineRecord], plan: Plan, history: P
         record for record in records if record.has_never_worked and not record.stopped and not record.is_held(now)
     ]
     going = [record for record in running if plan.is_about_to_remove(record)]
-    failures = sorted((r for r in (*(r for r in records if r.lost), *going) if is_recent(r, now)), key=launched)
+    failures = sorted((r for r in (*(r for r in records if r.loss), *going) if is_recent(r, now)), key=launched)
     # A Node joins some minutes after its launch, so one that joined just after the failures may be their sibling.
     is_mended = failures and not going and proven_at and proven_at > launched(failures[-1]) + plan.policy.recovery
     return Churn(
@@ -102,7 +102,7 @@ def _of_pool(pool: str, records: Sequence[MachineRecord], plan: Plan, history: P
         failures=() if is_mended else tuple(failures),
         running=tuple(running),
         going=tuple(going),
-        awaits_a_removal=any(overdue_at(r, plan.policy, now) and not plan.is_only_mailed(r) for r in running),
+        awaits_a_removal=any(overdue_at(r, plan.policy) != NEVER and not plan.is_only_mailed(r) for r in running),
         loop=including(history.loops.get(pool), going, now),
         cap=cap,
         launched_at=max(map(launched, records), default=None),

@@ -12,7 +12,6 @@ from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.wording import grouped
 
 _MOST_IMAGES = 50
-_SHORTEST_LIFE = timedelta(minutes=15)  # Karpenter's wait for a Node; for records that lack the time of their loss
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ def remember(
     now: datetime,
 ) -> PoolHistory:
     """After a scan. `failing` are the pools that may soon lose a node to us; None, in an incident, stands for all."""
-    lost = grouped((record for record in records.values() if record.lost), lambda record: record.identity.pool)
+    lost = grouped((record for record in records.values() if record.loss), lambda record: record.identity.pool)
     loops = {pool: history.loops[pool] for pool in capped if pool in history.loops}
     loops |= {pool: _with_new_losses(history.loops.get(pool), of_pool, now) for pool, of_pool in lost.items()}
     recovered = _recovered(snapshot, before, records)
@@ -105,14 +104,14 @@ def including(loop: Loop | None, records: Sequence[MachineRecord], now: datetime
 def _with_new_losses(loop: Loop | None, lost: Sequence[MachineRecord], now: datetime) -> Loop:
     """The records are stored before this is, so after a crash the same ones come again, and are not counted twice."""
     counted = loop.until if loop else None
-    new = [record for record in lost if counted is None or (record.loss_seen_at or counted) > counted]
+    new = [record for record in lost if counted is None or (record.loss and record.loss.seen_at > counted)]
     loop, at_once = including(loop, new, now), _most_at_once(_life(record, now) for record in lost)
     return replace(loop, at_once=max(loop.at_once, at_once), until=now)
 
 
 def _life(record: MachineRecord, now: datetime) -> tuple[datetime, datetime]:
     started = record.identity.started or now
-    return started, max(started, record.lost_at or (started + _SHORTEST_LIFE if record.lost else now))
+    return started, max(started, record.loss.at if record.loss else now)
 
 
 def _most_at_once(lives: Iterable[tuple[datetime, datetime]]) -> int:
@@ -161,7 +160,7 @@ def _healthy_since_failures(snapshot: Snapshot, records: Iterable[MachineRecord]
         launches = [one.started or now for one in failures]
         return min((at for at in launches if now - at <= CHURN_WINDOW), default=max(launches))
 
-    failures = (record.identity for record in records if record.lost or record.has_never_worked)
+    failures = (record.identity for record in records if record.loss or record.has_never_worked)
     first = {pool: first_launch(of) for pool, of in grouped(failures, lambda one: one.pool).items()}
     return {
         pool: sum(at >= since for at in snapshot.counts.proven_joined.get(pool, ())) for pool, since in first.items()

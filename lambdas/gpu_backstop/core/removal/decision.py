@@ -3,12 +3,21 @@
 from datetime import datetime
 
 from gpu_backstop.core.fleet.model import Machine, Purpose
+from gpu_backstop.core.health.clocks import Doubt
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.escalation import as_acted, can_reboot, next_action
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import Act, Acted, BlockedBy, RemovalAction, Step, Wait, WouldAct
+from gpu_backstop.core.removal.timing import KeptFor, Reason
+
+_KEPT: dict[Reason, BlockedBy] = {
+    KeptFor.WORKING: BlockedBy.WORKING,
+    KeptFor.REBOOT: BlockedBy.REBOOTING,
+    Doubt.BLACKOUT: BlockedBy.BLACKOUT,
+    Doubt.GAP: BlockedBy.RECONNECTING,
+}
 
 
 def decide(
@@ -24,9 +33,9 @@ def decide(
     if reboot and reboot.done and reboot.round == plan.incident.due_at:
         return Acted(RemovalAction.REBOOT)
 
-    if record is None or machine.has_ended or not plan.is_due(record, removal, now):
+    if record is None or machine.has_ended or now < (time := plan.removal_time(record, now)).due:
         return Wait(BlockedBy.CHANGED)
-    if plan.is_only_mailed(record):
+    if time.reason is KeptFor.NOTIFY:
         return Wait(BlockedBy.NOTIFY)
 
     removal = continuing(removal, record)
@@ -36,19 +45,11 @@ def decide(
     if plan.is_worth_rebooting(record, now) and can_reboot(machine, policy):
         step = Act(RemovalAction.REBOOT)
 
-    if wait := _blocked(machine, record, brakes, plan, now, started=removal is not None):
-        return wait
-    return WouldAct(step.action) if policy.dry_run else step
-
-
-def _blocked(
-    machine: Machine, record: MachineRecord, brakes: Brakes, plan: Plan, now: datetime, *, started: bool
-) -> Wait | None:
     if machine.protected:
         return Wait(BlockedBy.PROTECTED)
-    if braked_by := brakes.blocking(record, Purpose.REMOVAL, plan.policy, now, started=started):
+    if braked_by := brakes.blocking(record, Purpose.REMOVAL, policy, now, started=removal is not None):
         return Wait(braked_by)
-    delayed_by = next((reason for reason, until in plan.delays(record).items() if now < until), None)
-    if delayed_by is BlockedBy.REBOOTING and not plan.reboots[record.key].done:
-        return Wait(BlockedBy.REBOOT_UNCONFIRMED)
-    return Wait(delayed_by) if delayed_by else None
+    if time.is_kept(now):
+        is_unconfirmed = time.reason is KeptFor.REBOOT and not (reboot and reboot.done)
+        return Wait(BlockedBy.REBOOT_UNCONFIRMED if is_unconfirmed else _KEPT.get(time.reason, BlockedBy.UNWARNED))
+    return WouldAct(step.action) if policy.dry_run else step

@@ -1,63 +1,21 @@
 """Where a failed node stands: spared, removable or overdue, and when that changes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from enum import StrEnum
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Machine
 from gpu_backstop.core.fleet.ownership import is_member
-from gpu_backstop.core.health.clocks import Clock
-from gpu_backstop.core.health.holds import Hold
+from gpu_backstop.core.health.exemptions import Exemption, SpareReason
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.policy import Action, Finding, Policy
 
-# Karpenter's own limits for a reboot: 5 minutes to drain, 5 to issue it, 20 to come back.
-REBOOT_GRACE = timedelta(minutes=30)
-
-
-class SpareReason(StrEnum):
-    NOT_EC2 = "not-ec2"
-    UNIDENTIFIED = "unidentified"
-    STOPPED = "stopped"
-    HELD = "held"
-    LABELS_UNKNOWN = "labels-unknown"  # so `exclude` may match it
-    ZONAL_SHIFT = "zonal-shift"
-    SET_ASIDE = "set-aside"  # in a warm pool, or in Standby
-    BOOTING = "booting"
-    REBOOTING = "rebooting"
-    FINDING = "finding"  # it is not one of those in `remove`
-
-
-@dataclass(frozen=True, slots=True)
-class Exemption:
-    reason: SpareReason
-    until: datetime | None = None
-    hold: Hold | None = None
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def exemptions(record: MachineRecord, policy: Policy, now: datetime) -> Iterator[Exemption]:
     """Every reason why this failed node is not removable."""
-    identity, policy = record.identity, record.rule(policy)
-    if not identity.kind.is_in_our_ec2:
-        yield Exemption(SpareReason.NOT_EC2)
-    elif identity.instance_id is None:
-        yield Exemption(SpareReason.UNIDENTIFIED)
-    if record.stopped:
-        yield Exemption(SpareReason.STOPPED)
-    yield from (Exemption(SpareReason.HELD, hold.until, hold) for hold in record.holds if hold.is_active(now))
-    if record.zone_tainted or record.zone_shifted:
-        yield Exemption(SpareReason.ZONAL_SHIFT)
-    if record.lifecycle_state:
-        yield Exemption(SpareReason.SET_ASIDE)
-    if identity.started and now < identity.started + policy.boot_grace:
-        yield Exemption(SpareReason.BOOTING, identity.started + policy.boot_grace)
-    if record.rebooting_since and now < record.rebooting_since + REBOOT_GRACE:
-        yield Exemption(SpareReason.REBOOTING, record.rebooting_since + REBOOT_GRACE)
-    if record.finding not in policy.remove:
-        yield Exemption(SpareReason.FINDING)
-    elif record.judged_by is not None and not set(policy.exclude) <= set(record.judged_by):
-        yield Exemption(SpareReason.LABELS_UNKNOWN)
+    return (exemption for exemption in _past_and_present(record, policy) if exemption.is_active(now))
 
 
 def spare_reasons(record: MachineRecord, policy: Policy, now: datetime) -> set[SpareReason]:
@@ -72,37 +30,28 @@ def is_overdue(record: MachineRecord, policy: Policy, now: datetime) -> bool:
     return is_removable(record, policy, now) and record.failed_for(now) >= record.rule(policy).alert_after
 
 
-def spared_until(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
-    """When the last of its exemptions runs out; None if it has none that does."""
-    return max(filter(None, (exemption.until for exemption in exemptions(record, policy, now))), default=None)
+def exempt_until(record: MachineRecord, policy: Policy) -> datetime | None:
+    """When the last of its exemptions ends or ended, which may be `NEVER`. None if it has had none."""
+    ends = (exemption.until or NEVER for exemption in _past_and_present(record, policy))
+    return max(filter(None, (record.exempt_until, *ends)), default=None)
 
 
-def overdue_at(record: MachineRecord, policy: Policy, now: datetime) -> datetime | None:
-    """When the node is overdue if nothing changes; None for never."""
-    if record.clock is None or any(exemption.until is None for exemption in exemptions(record, policy, now)):
-        return None
+def overdue_at(record: MachineRecord, policy: Policy) -> datetime:
+    """When it became overdue or, if nothing changes, becomes so. That may be `NEVER`."""
+    if record.clock is None:
+        return NEVER
     reached = record.clock.reaches(record.rule(policy).alert_after)
-    return max(reached, spared_until(record, policy, now) or reached)
+    return max(reached, exempt_until(record, policy) or reached)
 
 
-def deadline(record: MachineRecord, clock: Clock, policy: Policy) -> datetime:
-    """When it became or becomes overdue, with the exemptions that have run out since it failed."""
-    ends = (clock.spared_until, spared_until(record, policy, clock.first_failed))
-    return max([clock.reaches(record.rule(policy).alert_after), *filter(None, ends)])
-
-
-def after_sparing(record: MachineRecord, before: MachineRecord | None, policy: Policy, now: datetime) -> MachineRecord:
-    """An exemption with no end voids the removal time that a warning gave. One that is taken away leaves its end."""
-    if (clock := record.clock) is None:
+def with_ended_exemption(
+    record: MachineRecord, before: MachineRecord | None, policy: Policy, now: datetime
+) -> MachineRecord:
+    """An exemption that is taken away leaves no trace of when it ended, so the record keeps that."""
+    if not (before and before.fault and before.finding is record.finding and (was := exempt_until(before, policy))):
         return record
-    if overdue_at(record, policy, now) is None:
-        clock = replace(clock, warned=False, blackout_warned_at=None)
-    elif before and before.finding is record.finding:
-        if overdue_at(before, policy, now) is None:
-            clock = replace(clock, spared_until=now)
-        elif (ended := min(deadline(before, clock, policy), now)) > deadline(record, clock, policy):
-            clock = replace(clock, spared_until=ended)
-    return record if clock == record.clock else record.with_clock(clock)
+    ended, shown = min(was, now), exempt_until(record, policy)
+    return replace(record, exempt_until=ended) if shown is None or shown < ended else record
 
 
 def longest_failure(records: Iterable[MachineRecord], policy: Policy, now: datetime) -> timedelta:
@@ -119,5 +68,26 @@ def needs_quarantine(machine: Machine, record: MachineRecord, policy: Policy, no
         return False
     if record.rule(policy).action is Action.NOTIFY:
         return False
-    spared = spare_reasons(record, policy, now) - {SpareReason.FINDING, SpareReason.BOOTING}
+    if not (record.quarantined or (record.fault and record.fault.needs_repair)):
+        return False
+    no_obstacle = {SpareReason.FINDING, SpareReason.UNKNOWN_FAULT, SpareReason.BOOTING}
+    spared = spare_reasons(record, policy, now) - no_obstacle
     return not spared and not (record.quarantined and machine.node.cordoned)
+
+
+def _past_and_present(record: MachineRecord, policy: Policy) -> Iterator[Exemption]:
+    identity, rule = record.identity, record.rule(policy)
+    if not identity.kind.is_in_our_ec2:
+        yield Exemption(SpareReason.NOT_EC2)
+    elif identity.instance_id is None:
+        yield Exemption(SpareReason.UNIDENTIFIED)
+    yield from (Exemption(SpareReason.HELD, hold.until, hold) for hold in record.holds)
+    yield from dict.fromkeys(record.exemptions.values())
+    if identity.started:
+        yield Exemption(SpareReason.BOOTING, identity.started + rule.boot_grace)
+    if record.fault is None or record.finding not in rule.remove:
+        yield Exemption(SpareReason.FINDING)
+    elif record.finding is Finding.DEGRADED and not record.fault.needs_repair:
+        yield Exemption(SpareReason.UNKNOWN_FAULT)
+    elif record.judged_by is not None and not set(policy.exclude) <= set(record.judged_by):
+        yield Exemption(SpareReason.LABELS_UNKNOWN)

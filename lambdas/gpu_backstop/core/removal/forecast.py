@@ -1,19 +1,22 @@
-"""When each failed node gets its first step if nothing changes: the round's own plan and brakes, played forward.
+"""The round at which each failed node gets its first step if nothing changes: plan and brakes, played forward.
 
 It errs early. Whatever only a fresh read can show, such as termination protection, is taken not to be there.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.removal.brakes import Brakes
-from gpu_backstop.core.removal.eligibility import overdue_at, spared_until
+from gpu_backstop.core.removal.doubt import Warned
+from gpu_backstop.core.removal.eligibility import NEVER, exempt_until, overdue_at
 from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, catch_up
-from gpu_backstop.core.removal.plan import NEVER, Plan
+from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.removal.timing import KeptFor, Reason
 
 _MOST_ROUNDS = 200
 _FOR_GOOD = timedelta(days=3650)  # people write the year 9999 for a hold or a pause with no end
@@ -25,96 +28,104 @@ class Due:
 
     earliest: datetime
     latest: datetime
+    reason: Reason  # for the earliest
     is_reboot: bool = False  # its first step is a reboot
 
 
 # A `Removal` has had its first step, and nothing keeps it from its next.
-# A `Wait` is for a brake or a rule that only a person can lift.
+# A `Wait` has no end that can be told.
 Forecast = Due | Removal | Wait
 
 
-def forecast(plan: Plan, brakes: Brakes) -> dict[str, Forecast]:
-    """`plan` is as of now. A node that is spared for good has no forecast."""
+def forecast(
+    plan: Plan, brakes: Brakes, warned_at: datetime | None = None, stuck: Collection[str] = ()
+) -> dict[str, Forecast]:
+    """`plan` is as of now. A node that is spared for good has no forecast.
+
+    One that awaits a warning is taken to get it at `warned_at`, or now. No step is expected to work on the `stuck`.
+    """
+    warning, far = Warned(warned_at or plan.at, plan.policy.dry_run), plan.at + _FOR_GOOD
+    unwarned = (key for key, record in plan.records.items() if plan.awaited_warnings(record))
+    plan = replace(plan, warned={**plan.warned, **dict.fromkeys(unwarned, warning)})
     forecasts: dict[str, Forecast] = {}
     involved, pending = {}, {}
     for key, record in plan.records.items():
-        removal = continuing(plan.removals.get(key), record)
-        is_due = plan.is_due(record, removal, plan.at)
-        if not is_due and (overdue_at(record, plan.policy, plan.at) or NEVER) > plan.at + _FOR_GOOD:
+        time, removal = plan.removal_time(record), continuing(plan.removals.get(key), record)
+        if time.due > far:
             continue
-        if record.clock and plan.warned_until(record) == NEVER:  # the probe warns in time for the first round it can
-            record = record.with_clock(replace(record.clock, blackout_warned_at=plan.at))
         involved[key] = record
-        if plan.is_only_mailed(record):
-            forecasts[key] = Wait(BlockedBy.NOTIFY)
-        elif is_due and removal and removal.done and not _is_delayed(record, plan, plan.at):
+        if time.at > far:
+            forecasts[key] = Wait(BlockedBy.NOTIFY if time.reason is KeptFor.NOTIFY else BlockedBy.WORKING)
+        elif removal and removal.done and time.at <= plan.at:
             forecasts[key] = removal
-        elif blocked_by := _blocking(record, plan, brakes, plan.at + _FOR_GOOD):
+        elif blocked_by := _blocking(record, plan, brakes, far):
             forecasts[key] = Wait(blocked_by)
         else:
             pending[key] = record
     incident = Incident() if plan.incident.only_for_pools else plan.incident
     plan = replace(plan, records=involved, incident=incident, kept_open=False)  # pools change nothing for a node
-    quick = _play(plan, brakes, pending, removals_work=not plan.policy.dry_run)
-    slow = _play(plan, brakes, pending, removals_work=False)
-    late = _play(plan, brakes, pending, removals_work=False, lag=PROBE_PERIOD) if _may_open_late(plan) else {}
+    plays = [_play(plan, brakes, pending, stuck, removals_work=works) for works in (True, False)]
+    late = _play(plan, brakes, pending, stuck, removals_work=False, lag=PROBE_PERIOD) if _may_open_late(plan) else {}
     for key, record in pending.items():
-        earliest, latest = sorted((quick[key], slow[key]))
-        if late.get(key, NEVER) < earliest:
-            earliest = max(late[key] - PROBE_PERIOD, _not_before(record, plan, brakes))
-        forecasts[key] = Due(earliest, latest, plan.is_worth_rebooting(record, earliest))
+        (earliest, reason), (latest, _) = sorted((play[key] for play in plays), key=lambda step: step[0])
+        if key in late and late[key][0] < earliest:
+            earliest, reason = max(late[key][0] - PROBE_PERIOD, _lower_bound(record, plan, brakes)), late[key][1]
+        forecasts[key] = Due(earliest, latest, reason, plan.is_worth_rebooting(record, earliest))
     return forecasts
 
 
 def _may_open_late(plan: Plan) -> bool:
     """No alarm announces the end of a hold or a boot. The next probe opens that incident, when more may be due."""
-    policy, now, records = plan.policy, plan.at, plan.records.values()
-    opening = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=NEVER)
-    return plan.incident.opened_at is None and any(spared_until(record, policy, now) == opening for record in records)
+    policy, records = plan.policy, plan.records.values()
+    opening = min((overdue_at(record, policy) for record in records), default=NEVER)
+    is_ahead = plan.incident.opened_at is None and opening > plan.at
+    return is_ahead and any(exempt_until(record, policy) == opening for record in records)
 
 
 def _play(
-    plan: Plan, brakes: Brakes, pending: dict[str, MachineRecord], *, removals_work: bool, lag: timedelta = timedelta()
-) -> dict[str, datetime]:
-    """If `removals_work`, a node is gone by the round after its first step. If not, it never goes."""
+    plan: Plan,
+    brakes: Brakes,
+    pending: dict[str, MachineRecord],
+    stuck: Collection[str],
+    *,
+    removals_work: bool,
+    lag: timedelta = timedelta(),
+) -> dict[str, tuple[datetime, Reason]]:
+    """If `removals_work`, a node is gone by the round after its first step. If not, it gets a step at every round."""
     policy, incident, now = plan.policy, catch_up(plan.incident, plan.policy, plan.at), plan.at
-    records, pending, times, everyone = dict(plan.records), dict(pending), {}, len(plan.records)
-    for record in plan.due if removals_work else ():
-        if (
-            (removal := continuing(plan.removals.get(record.key), record))
-            and removal.done
-            and record.key not in pending
-        ):
-            del records[record.key]
+    begun = {r.key for r in plan.due if (one := continuing(plan.removals.get(r.key), r)) and one.done} - {*pending}
+    records = {key: record for key, record in plan.records.items() if not (removals_work and key in begun)}
+    pending, steps = dict(pending), {}
     for _ in range(_MOST_ROUNDS):
         if not pending:
             break
         if incident.opened_at is None:
-            opening = min(max(overdue_at(record, policy, now) or now, now) for record in records.values()) + lag
+            opening = min(max(overdue_at(record, policy), now) for record in records.values()) + lag
             incident = Incident(opened_at=opening, due_at=opening)
         now = max(incident.due_at or now, now)
-        ready = set(pending)
-        if incident.phase is Phase.BACKLOG:  # this round has mailed, and goes on only with the nodes that it named
-            ends = incident.next_round_at(policy, now) - timedelta.resolution
-            now, ready = max(now, min(plan.not_before or now, ends)), pending.keys() & incident.backlog
-        blackouts = tuple(blackout for blackout in plan.blackouts if blackout.silent > everyone - len(records))
-        plan = replace(plan, incident=incident, records=dict(records), blackouts=blackouts, at=now)
-        for record in plan.due:
-            if record.key in ready and not (_blocking(record, plan, brakes, now) or _is_delayed(record, plan, now)):
-                times[pending.pop(record.key).key] = max(now, plan.not_before or now)
-                if removals_work:
-                    del records[record.key]
+        # A round that has mailed goes on only with the nodes that it named.
+        named = set(incident.backlog if incident.phase is Phase.BACKLOG else records)
+        plan = replace(plan, incident=incident, records=dict(records), at=now)
+        overdue = _going(plan, brakes, named)
+        plan = plan.supposing_steps_on(record for record in overdue if record.key not in stuck)
+        for record in _going(plan, brakes, named & pending.keys()):
+            steps[pending.pop(record.key).key] = now, plan.removal_time(record).reason
+            if removals_work and record.key not in stuck:
+                del records[record.key]
         if plan.is_over:
             incident = Incident()
             continue
-        incident = replace(plan.remembered_in(incident), mails=incident.mails + 1)
         # While a node stays due the incident stays open, so rounds in which nothing can happen are skipped.
         stays_open = any(record.key in records for record in plan.due)
-        idle_until = min((_not_before(record, plan, brakes) for record in pending.values()), default=now)
-        # The round before that one is played too, as its mail may be the warning that `warn_after` asks for.
-        after = max(now, idle_until - policy.repeat_every - timedelta.resolution) if stays_open else now
+        idle_until = min((_lower_bound(record, plan, brakes) for record in pending.values()), default=now)
+        after = max(now, idle_until - timedelta.resolution) if stays_open else now
         incident = replace(incident, phase=Phase.WAITING, due_at=incident.next_round_at(policy, after))
-    return times | {key: _not_before(record, plan, brakes) for key, record in pending.items()}
+    return steps | {key: (_lower_bound(r, plan, brakes), plan.removal_time(r).reason) for key, r in pending.items()}
+
+
+def _going(plan: Plan, brakes: Brakes, among: Collection[str]) -> list[MachineRecord]:
+    ready = (record for record in plan.due if record.key in among and plan.removal_time(record).at <= plan.at)
+    return [record for record in ready if not _blocking(record, plan, brakes, plan.at)]
 
 
 def _blocking(record: MachineRecord, plan: Plan, brakes: Brakes, at: datetime) -> BlockedBy | None:
@@ -122,18 +133,9 @@ def _blocking(record: MachineRecord, plan: Plan, brakes: Brakes, at: datetime) -
     return brakes.blocking(record, Purpose.REMOVAL, plan.policy, at, started=started)
 
 
-def _is_delayed(record: MachineRecord, plan: Plan, at: datetime) -> bool:
-    """Past this round. The wait for kubelets ends within it, and the probe gives a heads-up when one is due."""
-    warn_after = record.rule(plan.policy).warn_after
-    ends = {
-        BlockedBy.RECONNECTING,
-        *([BlockedBy.UNWARNED] if warn_after and record.failed_for(at) >= warn_after else ()),
-    }
-    return any(at < until for reason, until in plan.delays(record).items() if reason not in ends)
-
-
-def _not_before(record: MachineRecord, plan: Plan, brakes: Brakes) -> datetime:
-    delays = plan.delays(record)
-    untils = (delays.get(reason) for reason in (BlockedBy.WORKING, BlockedBy.BLACKOUT, BlockedBy.REBOOTING))
-    paused_until = brakes.pause.until if brakes.pause else None
-    return max(filter(None, (plan.at, spared_until(record, plan.policy, plan.at), paused_until, *untils)))
+def _lower_bound(record: MachineRecord, plan: Plan, brakes: Brakes) -> datetime:
+    """It goes no sooner, whatever becomes of the other nodes."""
+    time, paused_until = plan.removal_time(record), brakes.pause.until if brakes.pause else None
+    kept_until = time.at if time.is_kept(plan.at) else None
+    exempt = exempt_until(record, plan.policy)
+    return max(filter(None, (plan.at, kept_until, paused_until, None if exempt == NEVER else exempt)))

@@ -6,14 +6,16 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import PowerReading
 from gpu_backstop.core.policy import ALARM_LEAD, Policy
-from gpu_backstop.core.removal.eligibility import is_overdue, overdue_at
+from gpu_backstop.core.removal.eligibility import NEVER, is_overdue, overdue_at
 
 # Step Functions ends an execution at 25,000 history events. One step with its retries and mail makes fewer than 49.
 MAX_STEPS = 500
 HAND_OVER_AFTER = timedelta(days=1)
 # The backlog shares one 400 KB item. Nodes beyond it wait for the next round, as EC2's rate limit would make them.
 MAX_BACKLOG = 10_000
+MAX_WARNED = 5_000  # likewise; the rest are warned by the next mail
 READ_AGAIN_AFTER = timedelta(seconds=20)
 _READ_FOR = timedelta(minutes=2)
 PROBE_PERIOD = timedelta(minutes=1)
@@ -37,21 +39,16 @@ class Incident:
     phase: Phase = Phase.WAITING
     mails: int = 0
     backlog: tuple[str, ...] = ()
-    waited_for: Mapping[str, datetime] = field(default_factory=dict)  # when a young failure alone first kept it open
-    rules: tuple[str, ...] | None = None  # those that have had an overdue node that was not kept
-    warned: Mapping[str, int] = field(default_factory=dict)  # for `warn_after`: the first mail that named each
-    warned_in_dry_run: bool = False  # those mails said "would"
-    working: tuple[str, ...] = ()  # at the latest round; they stay so while GPU power cannot be read
-    unremovable: tuple[str, ...] = ()  # at the latest round, until a person acts
-    seeing_since: datetime | None = None  # a round's own first scan, if the probe had not seen the cluster lately
+    warns: tuple[str, ...] = ()  # the nodes whose time the pending mail gives: they are warned once it has gone
+    power: PowerReading = field(default_factory=PowerReading)
     pools: tuple[str, ...] = ()  # that have had a node due
     quiet_until: datetime | None = None  # as the latest mail said: no other comes before, unless there is news
     pools_told: tuple[str, ...] = ()  # how each churning pool stood in that mail
     churned: Mapping[str, str] = field(default_factory=dict)  # each pool that has churned, with its group if it is one
     # While only pools keep it open, nodes fare as if it were closed: the next that is overdue begins its rounds anew.
     only_for_pools: bool = False
-    overdue_at: datetime | None = None  # when that will be
-    resumed_at: datetime | None = None  # when it last was
+    overdue_at: datetime | None = None  # when that node will be overdue
+    resumed_at: datetime | None = None  # when its rounds last began anew
     failed_since: datetime | None = None  # when the earliest of its failures began
 
     @property
@@ -59,8 +56,20 @@ class Incident:
         return f"{self.opened_at:%Y%m%d-%H%M}" if self.opened_at else None
 
     @property
+    def next_mail_reference(self) -> str:
+        return f"incident {self.id}, mail {self.mails + 1}"
+
+    @property
     def first_round_at(self) -> datetime | None:
         return self.resumed_at or self.opened_at
+
+    @property
+    def is_open_for_nodes(self) -> bool:
+        return self.opened_at is not None and not self.only_for_pools
+
+    def mail_counts_from(self, now: datetime) -> datetime:
+        """A round takes some seconds to mail. They must not put the removal that it warns of past the next round."""
+        return self.due_at if self.due_at and self.due_at <= now < self.due_at + PROBE_PERIOD else now
 
     def next_round_at(self, policy: Policy, now: datetime) -> datetime:
         """Counted from the first round, so rounds do not drift."""
@@ -73,8 +82,8 @@ def first_due(
     records: Iterable[MachineRecord], last_seen: datetime | None, policy: Policy, now: datetime
 ) -> datetime | None:
     """When a first round should run. None if the last probe saw nothing close to overdue, whatever the alarm says."""
-    due = min(filter(None, (overdue_at(record, policy, now) for record in records)), default=None)
-    if due is None or last_seen is None or due - last_seen > ALARM_LEAD + PROBE_PERIOD:
+    due = min((overdue_at(record, policy) for record in records), default=NEVER)
+    if last_seen is None or due - last_seen > ALARM_LEAD + PROBE_PERIOD:
         return None
     return max(due, now)
 
@@ -121,12 +130,12 @@ def open_if_overdue(incident: Incident, records: Iterable[MachineRecord], policy
 
 
 def open_for_a_pool(incident: Incident) -> Incident:
-    return replace(open_(incident), only_for_pools=True, rules=())
+    return replace(open_(incident), only_for_pools=True)
 
 
 def resume(incident: Incident) -> Incident:
     """A node is overdue in an incident that only pools kept open."""
-    return replace(incident, only_for_pools=False, overdue_at=None, resumed_at=incident.due_at, rules=(), waited_for={})
+    return replace(incident, only_for_pools=False, overdue_at=None, resumed_at=incident.due_at)
 
 
 def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime | None:
@@ -138,10 +147,16 @@ def read_again_at(incident: Incident, policy: Policy, now: datetime) -> datetime
 
 
 def await_mail(
-    incident: Incident, backlog: Iterable[str], *, closing: bool, quiet_until: datetime | None = None
+    incident: Incident,
+    backlog: Iterable[str],
+    warns: Iterable[str] = (),
+    *,
+    closing: bool,
+    quiet_until: datetime | None = None,
 ) -> Incident:
     phase = Phase.CLOSING if closing else Phase.MAILING
-    return replace(incident, phase=phase, backlog=tuple(backlog)[:MAX_BACKLOG], quiet_until=quiet_until)
+    backlog, warns = tuple(backlog)[:MAX_BACKLOG], tuple(warns)[:MAX_WARNED]
+    return replace(incident, phase=phase, backlog=backlog, warns=warns, quiet_until=quiet_until)
 
 
 def is_quiet(incident: Incident, now: datetime) -> bool:
@@ -153,7 +168,7 @@ def mailed(incident: Incident, policy: Policy, now: datetime) -> Incident:
     if incident.phase is Phase.CLOSING:
         return Incident()
     if incident.phase is Phase.MAILING:
-        return after_batch(replace(incident, mails=incident.mails + 1), incident.backlog, policy, now)
+        return after_batch(replace(incident, mails=incident.mails + 1, warns=()), incident.backlog, policy, now)
     return incident
 
 

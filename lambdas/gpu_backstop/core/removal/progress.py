@@ -8,6 +8,7 @@ from gpu_backstop.core.fleet.model import CORDONED_FOR, Machine, Purpose
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding, Policy
+from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.steps import Acted, RemovalAction, Wait, WouldAct
 
@@ -42,16 +43,16 @@ class Removal:
     rung: RemovalAction  # the latest action
     round: datetime  # when the round that took it was due
     at: datetime
+    finding: Finding  # when it started
     done: bool = False  # the action is known to have taken effect
     cordoned: bool = False
-    was_down: bool = False  # when it started
+    was_overdue: bool = False  # at its latest action. Only then do others go along with it
     ended: datetime | None = None  # when the instance left `running`
     traces: ReceiptSummary = ReceiptSummary()  # from its receipt
-    finding: Finding | None = None  # when it started
 
     def continues(self, record: MachineRecord) -> bool:
         """Whether `record` shows the failure that this removal began on: it may have flapped, but has not recovered."""
-        is_same_kind = (record.finding is Finding.DOWN) == self.was_down
+        is_same_kind = (record.finding is Finding.DOWN) == (self.finding is Finding.DOWN)
         return is_same_kind and is_of_this_failure(self.started, record)
 
     @property
@@ -69,6 +70,7 @@ class Reboot:
     at: datetime
     done: bool = False
     summary: ReceiptSummary = ReceiptSummary()
+    was_overdue: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,8 +121,8 @@ def removal_record_for(
         round=incident.due_at or now,
         at=now,
         cordoned=(action is RemovalAction.CORDON and is_our_cordon) or bool(removal and removal.cordoned),
-        was_down=removal.was_down if removal else record.finding is Finding.DOWN,
-        finding=removal.finding if removal else record.finding,
+        was_overdue=is_overdue(record, policy, now),
+        finding=removal.finding if removal else record.finding or Finding.DOWN,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.site import Site
 
 RECEIPT_VERSION = 1
@@ -65,4 +66,4 @@ def why_due(record: MachineRecord, plan: Plan, now: datetime) -> str:
     state = f"{record.finding} for {format_duration(failed_for)}"
     if failed_for >= alert_after:
         return f"{state}, which reaches alert_after ({format_duration(alert_after)})"
-    return f"{state} in an open incident, which reaches settle ({format_duration(plan.settle(record))})"
+    return f"{state}: {describe_reason(plan.removal_time(record, now).reason, record.rule(plan.policy))}"

@@ -17,9 +17,9 @@ class BlockedBy(StrEnum):
     DRAINING = "draining"
     QUEUED = "queued"
     CHANGED = "changed"  # on a fresh read it was no longer due
-    RECONNECTING = "reconnecting"  # the cluster has only just become readable, and its kubelets may follow
-    BLACKOUT = "blackout"  # people have not been warned of it for long enough
-    UNWARNED = "unwarned"  # `warn_after` is set, and no earlier mail has named it
+    RECONNECTING = "reconnecting"  # these three await a warning: after a gap,
+    BLACKOUT = "blackout"  # for a blackout,
+    UNWARNED = "unwarned"  # and for any other doubt, or for `warn_after`
     WORKING = "working"
     REBOOTING = "rebooting"
     REBOOT_UNCONFIRMED = "reboot-unconfirmed"  # EC2's answer was an error, or was lost
@@ -28,6 +28,7 @@ class BlockedBy(StrEnum):
     BREAKER = "breaker"
     PROTECTED = "protected"
     AUTO_MODE = "auto-mode"
+    UNMARKED = "unmarked"  # its step would let Karpenter take a node that we keep
     UNTAGGED = "untagged"
     EC2_UNREADABLE = "ec2-unreadable"
     NODECLAIMS_UNREADABLE = "nodeclaims-unreadable"

@@ -1,51 +1,15 @@
-"""What came of a round, and whether that is worth a mail."""
+"""While only pools keep an incident open, its rounds mail only news and reminders."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
-from gpu_backstop.core.costs.pricing import Bill
-from gpu_backstop.core.fleet.model import RepairEvents
-from gpu_backstop.core.fleet.pools import Pool
 from gpu_backstop.core.health.snapshot import Snapshot
-from gpu_backstop.core.pools.capping import PoolReport
 from gpu_backstop.core.pools.caps import CapState
-from gpu_backstop.core.removal.brakes import Pause
 from gpu_backstop.core.removal.incidents import Incident
-from gpu_backstop.core.removal.plan import Plan
-from gpu_backstop.core.removal.progress import Outcome
-from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.rounds.report import Report
 
 _MOST_POOLS = 20
-_MOST_UNREMOVABLE = 200
-_UNTIL_A_PERSON_ACTS = (BlockedBy.PROTECTED, BlockedBy.AUTO_MODE, BlockedBy.UNTAGGED, BlockedBy.BREAKER)
-_NOT_ASKED = (BlockedBy.EC2_UNREADABLE, BlockedBy.NODECLAIMS_UNREADABLE, BlockedBy.QUEUED, BlockedBy.FAILED)
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    plan: Plan
-    outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # one for each node that was due
-    events: RepairEvents = field(default_factory=RepairEvents)
-    pools: Sequence[PoolReport] = ()
-    pause: Pause | None = None
-    bill: Bill = field(default_factory=Bill)  # of the whole incident
-    freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
-    waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
-    stopped_pools: Mapping[str, Pool | None] = field(default_factory=dict)  # likewise: churned, and may not launch
-
-    @property
-    def is_acknowledged(self) -> bool:
-        next_round = self.plan.incident.next_round_at(self.plan.policy, self.plan.at)
-        return self.pause is not None and self.pause.acknowledges(next_round)
-
-    def waiting_for(self, *reasons: BlockedBy) -> list[str]:
-        return [key for key, one in self.outcomes.items() if isinstance(one.step, Wait) and one.step.reason in reasons]
-
-
-def reference(incident: Incident) -> str:
-    return f"incident {incident.id}, mail {incident.mails + 1}"
 
 
 def next_mail_if_quiet(report: Report, snapshot: Snapshot) -> datetime | None:
@@ -59,7 +23,7 @@ def next_mail_if_quiet(report: Report, snapshot: Snapshot) -> datetime | None:
     return plan.incident.next_round_at(plan.policy, due - timedelta.resolution)
 
 
-def as_reported(incident: Incident, report: Report) -> Incident:
+def with_pools_told(incident: Incident, report: Report) -> Incident:
     """With what later rounds need to know of this mail."""
     churns = [pool.churn for pool in report.pools if pool.churn.pool]
     churned = {
@@ -67,10 +31,8 @@ def as_reported(incident: Incident, report: Report) -> Incident:
         for churn in churns
         if churn.latest and (churn.latest.group or churn.latest.kind.has_claim)
     }
-    not_asked = (key for key in report.waiting_for(*_NOT_ASKED) if key in incident.unremovable)
     return replace(
         incident,
-        unremovable=(*report.waiting_for(*_UNTIL_A_PERSON_ACTS), *not_asked)[:_MOST_UNREMOVABLE],
         pools_told=_standings(report),
         churned=dict(islice({**incident.churned, **churned}.items(), _MOST_POOLS)),
     )

@@ -1,0 +1,30 @@
+"""Why a node goes when it does, in words."""
+
+from gpu_backstop.core.durations import format_duration
+from gpu_backstop.core.health.clocks import Doubt
+from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.removal.timing import REBOOT_TAKES, DueFor, KeptFor, Reason, long_wait
+
+DOUBTS = {
+    Doubt.BLACKOUT: "failed in a blackout",
+    Doubt.GAP: "was out of our sight",
+    Doubt.EXEMPTION: "was spared with no end time",
+    Doubt.RELAPSE: "has only just failed again",
+    Doubt.POWER: "may be working, as GPU power cannot be read",
+}
+
+
+def describe_reason(reason: Reason, rule: Policy) -> str:
+    if isinstance(reason, Doubt):
+        return f"{format_duration(rule.repeat_every)} after a warning, as it {DOUBTS[reason]}"
+    return {
+        DueFor.OVERDUE: f"failed for {format_duration(rule.alert_after)}",
+        DueFor.EXEMPTION_ENDS: "no longer spared",
+        DueFor.GOING_ALONG: f"down for {format_duration(rule.settle)}, along with an overdue node of its pool",
+        DueFor.LONG_WAIT: f"down for {format_duration(long_wait(rule))}, in an open incident",
+        DueFor.BEGUN: "its removal has begun",
+        KeptFor.NOTIFY: "its settings say only to notify",
+        KeptFor.WORKING: f"working, and overdue for {format_duration(rule.spare_working)}",
+        KeptFor.REBOOT: f"not back {format_duration(REBOOT_TAKES)} after its reboot",
+        KeptFor.WARN_AFTER: "after the warning that `warn_after` asks for",
+    }[reason]

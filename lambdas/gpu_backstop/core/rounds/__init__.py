@@ -1,0 +1,1 @@
+"""What came of a round, and whether that is worth a mail."""

@@ -1,0 +1,52 @@
+"""How one scan of the cluster changes the ledger's state."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from gpu_backstop.core.costs.pricing import PriceBook
+from gpu_backstop.core.failures.failure import Failure
+from gpu_backstop.core.failures.tracking import with_incident
+from gpu_backstop.core.health.blackouts import find_blackouts
+from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.exemptions import SpareReason
+from gpu_backstop.core.health.snapshot import Snapshot, observe_all
+from gpu_backstop.core.ledger_state import LedgerState
+from gpu_backstop.core.policy import Policy
+from gpu_backstop.core.pools.history import remember
+from gpu_backstop.core.removal.doubt import with_doubts
+from gpu_backstop.core.removal.eligibility import spare_reasons, with_ended_exemption
+
+
+def after_scan(state: LedgerState, snapshot: Snapshot, policy: Policy, now: datetime) -> LedgerState:
+    probe, times = state.probe, ScanTimes(now, state.probe.last_seen)
+    records = observe_all(snapshot, state.records, state.quarantines, times, policy)
+    blackouts = find_blackouts(snapshot, records, probe.blackouts, now)
+    for key, observed in records.items():
+        before = state.records.get(key)
+        record = with_ended_exemption(observed, before, policy, now)
+        record = with_doubts(record, before, blackouts, times, policy)
+        records[key] = with_incident(record, before, state.incident.id, policy, times)
+    failed = (record for record in records.values() if record.fault)
+    failing = {one.identity.pool for one in failed if spare_reasons(one, policy, now) <= {SpareReason.ZONAL_SHIFT}}
+    pools = remember(
+        probe.pools,
+        snapshot,
+        state.records,
+        records,
+        failing=None if state.incident.opened_at else failing,
+        capped=[pool for pool, cap in state.caps.items() if cap.is_active],
+        now=now,
+    )
+    probe = replace(probe, pools=pools, last_seen=now, in_scope=snapshot.counts.in_scope, blackouts=blackouts)
+    return replace(state, probe=probe, records=records)
+
+
+def failures_ended(
+    before: LedgerState, after: LedgerState, snapshot: Snapshot, prices: PriceBook, now: datetime
+) -> list[Failure]:
+    tracker, times = after.tracker(prices), ScanTimes(now, before.probe.last_seen)
+    found = (
+        tracker.ended(record, after.records.get(key), snapshot.machines.get(key), times)
+        for key, record in before.records.items()
+    )
+    return list(filter(None, found))

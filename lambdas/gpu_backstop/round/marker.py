@@ -1,0 +1,56 @@
+"""Before a step in a pool, the nodes that we keep there are marked: the step may unblock Karpenter's repair."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from threading import Lock
+
+from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.repair import is_repair_blocked
+from gpu_backstop.core.removal.keeping import can_be_marked, is_kept, to_be_marked
+from gpu_backstop.core.removal.plan import Plan
+from gpu_backstop.core.removal.steps import BlockedBy, Wait
+from gpu_backstop.core.wording import grouped
+from gpu_backstop.marks import OUT_OF_TIME, Marks
+from gpu_backstop.scan import Scan
+
+
+class Marker:
+    """Serves one invocation."""
+
+    def __init__(self, backstop: Backstop, scan: Scan, plan: Plan, behind_the_breaker: Collection[str]) -> None:
+        self._scan = scan
+        self._marks = Marks(backstop)
+        self._is_on = plan.policy.removes_nodes
+        kept = (r for r in scan.state.failed if r.key in behind_the_breaker or is_kept(r, plan))
+        self._kept = grouped(kept, lambda record: record.identity.pool)
+        self._waits: dict[str, Wait | None] = {}
+        self._lock = Lock()
+
+    @property
+    def in_force(self) -> Collection[str]:
+        return self._marks.in_force
+
+    def before_step(self, record: MachineRecord, until: datetime) -> Wait | None:
+        """If marks fail in a pool whose repair is not blocked, our step changes nothing for its kept nodes."""
+        pool = record.identity.pool
+        with self._lock:
+            if pool not in self._waits:
+                problems = self._put_on(self._kept.get(pool, ()), until)
+                is_at_stake = problems and is_repair_blocked(pool, self._scan.snapshot, self._scan.at)
+                self._waits[pool] = _wait_for(problems) if is_at_stake else None
+            return self._waits[pool]
+
+    def after_steps(self, plan: Plan, left: Iterable[MachineRecord], until: datetime) -> None:
+        """`left` are those that only their own turn showed to be kept, as by termination protection."""
+        pools = {step.identity.pool for step in plan.steps}
+        self._put_on([*to_be_marked(plan), *(record for record in left if record.identity.pool in pools)], until)
+
+    def _put_on(self, records: Iterable[MachineRecord], until: datetime) -> list[str]:
+        machines = {record.key: self._scan.snapshot.machines[record.key] for record in records}
+        return self._marks.put_on(list(filter(can_be_marked, machines.values())), until) if self._is_on else []
+
+
+def _wait_for(problems: list[str]) -> Wait:
+    failure = next((problem for problem in problems if problem != OUT_OF_TIME), None)
+    return Wait(BlockedBy.UNMARKED, detail=failure) if failure else Wait(BlockedBy.QUEUED)
