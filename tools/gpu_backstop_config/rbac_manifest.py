@@ -1,4 +1,4 @@
-"""The Kubernetes RBAC that a policy needs, and no more."""
+"""The Kubernetes RBAC that a policy needs, and no more. The manifest has the admission policy too."""
 
 from itertools import groupby
 from typing import Any
@@ -7,8 +7,10 @@ import yaml
 
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.rbac import Actor, Resource, rights
+from gpu_backstop_config.admission_policy import admission_objects
 
 _API_GROUP = "rbac.authorization.k8s.io"
+_NO_FOLDING = 1000
 
 
 def rbac_objects(policy: Policy) -> list[dict[str, Any]]:
@@ -18,7 +20,9 @@ def rbac_objects(policy: Policy) -> list[dict[str, Any]]:
 
 
 def rbac_manifest(policy: Policy) -> str:
-    return yaml.safe_dump_all(rbac_objects(policy), sort_keys=False, explicit_start=True)
+    """It must fit an SSM parameter's 4 KB. What Kubernetes before 1.30 does not know comes last."""
+    objects = [*rbac_objects(policy), *admission_objects(policy)]
+    return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, default_flow_style=None, width=_NO_FOLDING)
 
 
 def access_policy_arn(actor: Actor, policy: Policy, partition: str) -> str:

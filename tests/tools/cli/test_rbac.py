@@ -48,6 +48,29 @@ def test_every_policy_names_the_same_objects_so_that_applying_one_revokes_anothe
     assert all(each == names[0] for each in names)
 
 
+@pytest.mark.parametrize(
+    ("keys", "marks"),
+    [
+        ({}, True),
+        ({"action": "notify", "rules": [{"match": "team=a", "action": "remove"}]}, True),
+        ({"dry_run": True}, False),
+        ({"action": "notify"}, False),
+        ({"remove": [], "quarantine": True}, False),
+    ],
+)
+def test_the_admission_policy_comes_last_and_only_with_settings_that_mark(keys, marks):
+    kinds = [one["kind"] for one in yaml.safe_load_all(rbac_manifest(Policy(cluster="prod", **keys)))]
+    assert kinds[8:] == ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] * marks
+
+
+def test_with_every_right_the_manifest_fits_a_standard_ssm_parameter():
+    policy = Policy(cluster="prod", quarantine=True, churn="cap", remove=["down", "degraded"])
+    manifest = rbac_manifest(policy)
+    assert all(granted(rbac_manifest(Policy(cluster="prod", **keys))) <= granted(manifest) for keys in POLICIES)
+    assert len(manifest.encode()) <= 4096
+    assert "{{" not in manifest  # which SSM refuses
+
+
 def test_with_no_file_it_prints_the_defaults(run):
     result = run()
     assert (result.exit_code, result.stdout) == (0, rbac_manifest(Policy(cluster="prod")))
