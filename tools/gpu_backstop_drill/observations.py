@@ -3,10 +3,12 @@
 import re
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import groupby
 
 from gpu_backstop.resource_names import DetailType
 from gpu_backstop_drill.calls import FUNCTIONS, KUBERNETES, Call
 from gpu_backstop_drill.clock import minute_of
+from gpu_backstop_drill.cluster.admission import KEEP, TERMINATION_TIMESTAMP
 from gpu_backstop_drill.fleet.machine import Machine
 from gpu_backstop_drill.site import Json
 from gpu_backstop_drill.world import World
@@ -28,6 +30,8 @@ TERMINATED = "terminated"
 CORDONED = "cordoned"
 REBOOTED = "rebooted"
 TAINTED = "marked as out of service the Node of"
+MARKED = "put its keep marks on"
+UNMARKED = "took its keep marks off"
 RECEIPT = "stored a receipt for"
 REMOVALS = (CLAIM_DELETED, NODE_DELETED, TERMINATED)
 
@@ -75,6 +79,8 @@ def _read(call: Call) -> tuple[str, list[str]]:
             return CORDONED, [params["name"]]
         if call.operation == "patch nodes" and "taints" in params["body"].get("spec", {}):
             return TAINTED, [params["name"]]
+        if call.operation in ("patch nodes", "patch nodeclaims") and (what := _marking(params["body"])):
+            return what, [params["name"]]
     if call.operation == "TerminateInstances":
         return TERMINATED, params["InstanceIds"]
     if call.operation == "RebootInstances":
@@ -82,6 +88,21 @@ def _read(call: Call) -> tuple[str, list[str]]:
     if call.operation == "PutObject":
         return RECEIPT, re.findall(r"i-[0-9a-f]{17}", params["Key"])[:1] or params["Key"].split("/")
     return "", []
+
+
+def _marking(patch: Json) -> str:
+    """A removal drops the label too, as it sets the timestamp. That is part of the removal."""
+    metadata = patch.get("metadata", {})
+    changes = {**metadata.get("labels", {}), **metadata.get("annotations", {})}
+    if KEEP not in changes or TERMINATION_TIMESTAMP in changes:
+        return ""
+    return UNMARKED if changes[KEEP] is None else MARKED
+
+
+def marks(world: World) -> list[Json]:
+    """Each time that the backstop marked or unmarked a node, which takes up to two writes."""
+    done = ((minute_of(one.moment), one.node, one.what) for one in deeds(world) if one.what in (MARKED, UNMARKED))
+    return [{"minute": minute, "node": node, "marked": what == MARKED} for (minute, node, what), _ in groupby(done)]
 
 
 def pool_changes(world: World) -> list[Json]:
@@ -158,6 +179,7 @@ def as_json(world: World) -> Json:
         ],
         "alerts": alerts(world),
         "nodes": {name: asdict(fate) for name, fate in fates(world).items()},
+        "marks": marks(world),
         "pool_changes": pool_changes(world),
         "executions": [
             {"minute": execution.minute, "started_by": execution.started_by, "status": execution.status}

@@ -52,7 +52,7 @@ Span = Annotated[str, _shaped(r"any|-?\d+(--?\d+)?", "a minute, a span like 45-4
 MailKind = Literal["incident", "clear", "notice", "watchdog"]
 KarpenterMode = Literal["legacy", "no-capacity", "repair-off", "down"]
 CheckStatus = Literal["impaired", "ok"]
-Percent = Annotated[float, Field(ge=0, le=100, strict=True)]
+Power = Annotated[float, Field(ge=0, le=100, strict=True)]  # a fraction or a percentage, published as it is
 InstanceChange = Literal[
     "protected",
     "unprotected",
@@ -84,6 +84,12 @@ class Pool(Part):
     replace: Replacement = "none"
     static: bool = False
     limit: Limit | None = None
+    pods_move: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_pods_somewhere_to_go(cls, given: object) -> object:
+        return {"replace": "healthy", **given} if isinstance(given, dict) and given.get("pods_move") is True else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -91,6 +97,8 @@ class Pool(Part):
             raise ValueError("a pool cannot be both reserved and spot")
         if (self.static or self.limit is not None) and not self.has_claims:
             raise ValueError(f"static and limit are a NodePool's, and a pool of kind {self.kind} has none")
+        if self.pods_move and (self.static or not self.has_claims):
+            raise ValueError("pods_move needs a NodePool that is not static: no other adds nodes for pods")
         return self
 
     @property
@@ -161,6 +169,7 @@ class Event(Part):
     nodes: Annotated[tuple[str, ...], OneOrMany] = ()
 
     karpenter: KarpenterMode | None = None
+    admission_policy: bool | None = None
     launch: Launch | None = None
     pool: PoolChange | None = None
     waiting_pods: Annotated[Count, Field(ge=0, le=MAX_NODES)] | None = None
@@ -180,7 +189,7 @@ class Event(Part):
     resource_slice: bool | None = None
     pods: Literal["protected"] | None = None
     console: str | None = None
-    gpu_power: Percent | None = None
+    gpu_power: Power | None = None
     status_check: StatusCheck | None = None
     on_reboot: Literal["recovers"] | None = None
     instance: InstanceChange | None = None
@@ -258,6 +267,7 @@ class Plot(Part):
     deployed: Minute = -5
     settings: dict[str, Any] | None = None
     karpenter: KarpenterMode = "legacy"
+    admission_policy: bool = True  # False: the manifest is applied without it
     pools: Annotated[tuple[Pool, ...], OneOrMany]
     events: Annotated[tuple[Event, ...], OneOrMany] = ()
     files: dict[FileName, str] = {}

@@ -21,6 +21,8 @@ def play(world: "World", event: Event) -> None:
     fleet = world.fleet
     if event.karpenter:
         world.karpenter.mode = event.karpenter
+    if event.admission_policy is not None:
+        world.set_admission_policy(applied=event.admission_policy)
     if launch := event.launch:
         for _ in range(launch.count):
             fleet.launch(fleet.pools[launch.pool], launch.ready_after, joins=launch.joins)

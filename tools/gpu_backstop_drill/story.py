@@ -34,6 +34,8 @@ _PHRASES = {
     "cordon: True": "cordoned by someone else",
     "cordon: False": "uncordoned by someone else",
     "on_reboot: recovers": "a reboot would mend it",
+    "admission_policy: True": "the admission policy is applied",
+    "admission_policy: False": "the admission policy is deleted",
     "gpu_power: none": "GPU power is no longer reported",
 }
 
@@ -100,7 +102,7 @@ def _describe(event: Event, key: str) -> str:
     if key == "console":
         return f"the console logs {value!r}"
     if key == "gpu_power" and value is not None:
-        return f"GPU power is {value:g}%"
+        return f"GPU power reads {value:g}"
     if key == "zonal_shift":
         return f"a zonal shift away from {value['zone']} {'starts' if value['active'] else 'ends'}"
     if isinstance(value, dict):
@@ -113,7 +115,8 @@ def _scenario(world: World) -> Iterator[Entry]:
     plot = world.scenario.plot
     if plot.deployed <= world.minute:
         pools = ", ".join(f"{pool.name} ({pool.nodes} x {pool.instance_type})" for pool in plot.pools)
-        yield Entry(plot.deployed, Voice.SCENARIO, f"the backstop is deployed; pools: {pools or 'none'}")
+        how = "" if plot.admission_policy else " without its admission policy"
+        yield Entry(plot.deployed, Voice.SCENARIO, f"the backstop is deployed{how}; pools: {pools or 'none'}")
     for event in plot.events:
         for key in event.effects:
             if key != "run" and event.at <= world.minute:
@@ -132,9 +135,11 @@ def _fleet(world: World) -> Iterator[Entry]:
         first_blocked.setdefault(event["involvedObject"]["name"], datetime.fromisoformat(event["firstTimestamp"]))
     blocked = "will not repair {}: over 20% of the pool is unhealthy"
     yield from _grouped(Voice.KARPENTER, ((moment, blocked, name) for name, moment in first_blocked.items()))
-    yield from _grouped(
-        Voice.KARPENTER, ((m.karpenter_removed, "deleted the NodeClaim of {}", m.name) for m in machines)
-    )
+    refused = "cannot repair {}: the admission policy refuses it"
+    yield from _grouped(Voice.KARPENTER, ((machine.repair_refused, refused, machine.name) for machine in machines))
+    yield from _grouped(Voice.SCENARIO, ((m.emptied, "{}: the pods move away", m.name) for m in machines))
+    removal = {False: "deleted the NodeClaim of {}", True: "consolidated the empty {}"}
+    yield from _grouped(Voice.KARPENTER, ((m.karpenter_removed, removal[m.consolidated], m.name) for m in machines))
     launched = (machine for machine in machines if machine.created >= moment_of(world.first_minute))
     yield from _grouped(Voice.EC2, ((machine.created, "launched {}", machine.name) for machine in launched))
     yield from _grouped(Voice.EC2, ((machine.left_running, "{} stopped running", machine.name) for machine in machines))

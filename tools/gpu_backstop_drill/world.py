@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpu_backstop.core.rbac import Actor
+from gpu_backstop_config.admission_policy import admission_objects
 from gpu_backstop_config.rbac_manifest import rbac_objects
 from gpu_backstop_config.text import BadInput
 from gpu_backstop_drill import script
@@ -32,6 +33,7 @@ from gpu_backstop_drill.calls import Calls, Hook
 from gpu_backstop_drill.clock import MINUTE, Clock, Turn, minute_of, moment_of
 from gpu_backstop_drill.cluster.access import ADMIN
 from gpu_backstop_drill.cluster.api import ApiServer
+from gpu_backstop_drill.cluster.kinds import kind_of
 from gpu_backstop_drill.cluster.server import serving
 from gpu_backstop_drill.commands import Command, Runner, run_command
 from gpu_backstop_drill.fleet.fleet import Fleet
@@ -128,6 +130,14 @@ class World:
         """An event, now, with the keys that it would have in a scenario."""
         script.play(self, Event.model_validate({"at": self.minute, **keys}))
 
+    def set_admission_policy(self, *, applied: bool) -> None:
+        """Apply or delete it, if the settings' manifest has it."""
+        for manifest in admission_objects(self.scenario.settings.policy):
+            if applied:
+                self.cluster.store.put(manifest)
+            else:
+                self.cluster.store.discard(kind_of(manifest), manifest["metadata"]["name"])
+
     def intercept(self, hook: Hook) -> AbstractContextManager[None]:
         """While this is entered, `hook(call, proceed)` is around every call to AWS or the cluster."""
         return self.calls.intercepted(hook)
@@ -180,6 +190,8 @@ class World:
         if settings.cluster_access != "admin":
             for manifest in rbac_objects(settings.policy):
                 self.cluster.store.put(manifest)
+        if self.scenario.plot.admission_policy:
+            self.set_admission_policy(applied=True)
 
     def _play(self, index: int, event: Event) -> None:
         document = self.scenario.document

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 import pytest
 
 from gpu_backstop_config.text import BadInput
+from gpu_backstop_drill import story
 from gpu_backstop_drill.clock import moment_of
+from gpu_backstop_drill.cluster.admission import KEEP, TERMINATION_TIMESTAMP
 from gpu_backstop_drill.cluster.kinds import EVENT, NODE, NODE_CLAIM
 from gpu_backstop_drill.cluster.store import stamp
-from gpu_backstop_drill.fleet.karpenter import TERMINATION_TIMESTAMP
 from gpu_backstop_drill.fleet.manifests import INITIALIZED, condition_of
 from gpu_backstop_drill.observations import fates
 from tests.tools.drill.worlds import SILENT, scenario, world_of
@@ -190,3 +191,64 @@ def test_karpenter_gives_up_on_an_instance_that_has_not_registered_in_fifteen_mi
 
 def test_a_stopped_instance_goes_silent_and_keeps_its_node(play):
     assert ready(play(on("gpu-1", instance="stopped"), kind="plain", until=10)) == ("Unknown", since(1))
+
+
+def label_claim(world, value):
+    world.cluster.store.patch(NODE_CLAIM, claim(world)["metadata"]["name"], {"metadata": {"labels": {KEEP: value}}})
+
+
+@pytest.mark.parametrize("kind", ["karpenter", "auto-mode"])
+def test_the_label_and_the_policy_stop_a_repair_until_the_minute_after_the_label_goes(play, kind):
+    world = play({"at": 0, "admission_policy": True}, on("gpu-1", condition=SILENT), kind=kind)
+    label_claim(world, "x")
+    world.advance_to(72)
+    assert "30  02:44  karpenter  cannot repair gpu-1: the admission policy refuses it" in story.tell(world).plain
+    label_claim(world, None)
+    world.advance_to(75)
+    assert fate(world) == ("karpenter", 73, 74)
+
+
+@pytest.mark.parametrize(("has_policy", "label"), [(False, "x"), (True, None)])
+def test_neither_stops_it_alone_even_with_both_annotations(play, has_policy, label):
+    annotations = {"karpenter.sh/do-not-repair": "true", "karpenter.sh/do-not-disrupt": "true"}
+    policy = {"at": 0, "admission_policy": True}, {"at": 1, "admission_policy": has_policy}
+    world = play(*policy, on("gpu-1", condition=SILENT, annotate=annotations))
+    label_claim(world, label)
+    world.advance_to(31)
+    assert fate(world) == ("karpenter", 30, 31)
+
+
+@pytest.mark.parametrize(("keys", "removed", "launched"), [({}, 30, 3), ({"limit": 80}, None, 0)])
+def test_nodes_that_are_added_for_moving_pods_unblock_repair_and_are_the_only_replacements(
+    play, keys, removed, launched
+):
+    world = play(on("gpu-1 gpu-2 gpu-3", condition=SILENT), nodes=10, pods_move=True, until=45, **keys)
+    added = list(world.fleet.machines.values())[10:]
+    assert (fate(world)[1], [machine.created for machine in added]) == (removed, [moment_of(5)] * launched)
+
+
+@pytest.mark.parametrize(
+    ("size", "keys", "removed"),
+    [
+        (10, {}, 7),
+        (9, {}, None),
+        (10, {"annotate": {"karpenter.sh/do-not-disrupt": "true"}}, None),
+        (10, {"annotate": {"karpenter.sh/do-not-repair": "true"}}, 7),
+        (11, {"pods": "protected"}, None),
+    ],
+    ids=["within the budget", "it uses up the budget", "do-not-disrupt", "do-not-repair", "its pods stay"],
+)
+def test_a_failed_node_is_consolidated_once_it_is_empty(play, size, keys, removed):
+    world = play(on("gpu-1", condition=SILENT, **keys), nodes=size, pods_move=True, karpenter="repair-off", until=40)
+    assert (fate(world)[1], "consolidated the empty gpu-1" in story.tell(world).plain) == (removed, bool(removed))
+
+
+def test_pods_stay_through_a_blip(play):
+    back = on("gpu-1", at=4, condition={"type": "Ready", "status": "True"})
+    assert len(play(on("gpu-1", condition=SILENT), back, pods_move=True, until=20).fleet.machines) == 5
+
+
+@pytest.mark.parametrize("keys", [{"static": True}, {"kind": "managed-group"}])
+def test_pods_move_only_where_karpenter_adds_nodes_for_them(keys):
+    with pytest.raises(BadInput, match="pods_move needs a NodePool that is not static"):
+        scenario(pools=[{"name": "gpu", "nodes": 1, "pods_move": True, **keys}])

@@ -82,7 +82,8 @@ def test_gpu_power_comes_late_in_periods_of_the_clock_and_ends_with_the_instance
     assert series(world) == [[]]
     world.advance_to(6)
     [metrics] = series(world)
-    assert [one["Dimensions"][1] for one in metrics] == [{"Name": "GpuId", "Value": str(gpu)} for gpu in range(8)]
+    of_each_gpu = [[{"Name": "GpuId", "Value": str(gpu)}] for gpu in range(8)]
+    assert [one["Dimensions"][1:] for one in metrics] == [*of_each_gpu, []]
     world.happen(nodes=["gpu-1"], gpu_power=None)
     world.advance_to(10)
     assert points(world, metrics[0]) == [(-4, 80)]
@@ -90,7 +91,8 @@ def test_gpu_power_comes_late_in_periods_of_the_clock_and_ends_with_the_instance
     assert points(world, metrics[7]) == [(1, 16), (-4, 80)]
     assert points(world, metrics[0], ScanBy="TimestampAscending") == [(-4, 80), (1, 16)]
     assert points(world, metrics[0], start=-4, end=1) == [(-4, 80)]
-    assert points(world, {**POWER, "Dimensions": metrics[0]["Dimensions"][:1]}) == []
+    assert points(world, {**POWER, "Dimensions": metrics[0]["Dimensions"][:1]}) == [(1, 16), (-4, 80)]
+    assert points(world, {**POWER, "Dimensions": metrics[0]["Dimensions"][1:]}) == []
     world.happen(nodes=["gpu-1"], gpu_power=50)
     world.advance_to(13)
     world.happen(nodes=["gpu-1"], instance="stopped")
@@ -99,13 +101,19 @@ def test_gpu_power_comes_late_in_periods_of_the_clock_and_ends_with_the_instance
     assert (series(world, RecentlyActive="PT3H"), series(world)) == ([[]], [metrics])
 
 
+def test_a_fraction_is_published_as_it_is(world):
+    world.happen(nodes=["gpu-1"], gpu_power=0.55)
+    world.advance_to(6)
+    assert [points(world, metric) for metric in series(world)[0]] == [[(-4, 0.55)]] * 9
+
+
 def test_metrics_are_listed_and_read_five_hundred_at_a_time():
-    with undeployed(pools=[{"name": "gpu", "nodes": 63}]) as world:
+    with undeployed(pools=[{"name": "gpu", "nodes": 56}]) as world:
         world.happen(nodes=list(world.fleet.machines), gpu_power=1)
         world.advance_to(6)
         first, second = series(world, RecentlyActive="PT3H")
         assert (len(first), len(second)) == (500, 4)
-        assert series(world, Dimensions=first[0]["Dimensions"][:1]) == [first[:8]]
+        assert series(world, Dimensions=first[0]["Dimensions"][:1]) == [first[:9]]
         queries = [query(metric, f"q{index}") for index, metric in enumerate(first + second)]
         assert [result["Values"] for result in metric_data(world, queries[:500])] == [[1]] * 500
         for wrong in (queries, queries[:1] * 2, [query(first[0], "i-0a")]):

@@ -1,4 +1,4 @@
-"""The metric GPUPowerUtilization, which EC2 publishes for each GPU with no agent."""
+"""The metric GPUPowerUtilization, which EC2 publishes with no agent for each GPU, and for the instance as a whole."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,8 @@ PAGE = MAX_QUERIES = 500
 
 def _dimensions(machine: Machine) -> list[dict[str, str]]:
     count = machine.device_count if machine.accelerator == NVIDIA and machine.in_account else 0
-    return [{"InstanceId": machine.instance_id, "GpuId": str(gpu)} for gpu in range(count)]
+    whole = {"InstanceId": machine.instance_id}
+    return [*({**whole, "GpuId": str(gpu)} for gpu in range(count)), whole] if count else []
 
 
 def _require_gpu_power(metric: Json) -> None:
@@ -78,7 +79,7 @@ class GpuPower:
         return {"MetricDataResults": results, "Messages": []}
 
     def _queried(self, query: Json) -> dict[datetime, float]:
-        """A series is named by all of its dimensions: InstanceId alone finds nothing."""
+        """A series is named by all of its dimensions."""
         stat = query.get("MetricStat", {})
         if (stat.get("Period"), stat.get("Stat"), query.get("ReturnData", True)) != (PERIOD.seconds, "Average", True):
             raise NotModelled(f"any query but for the Average over {PERIOD.seconds} seconds")
@@ -90,8 +91,8 @@ class GpuPower:
     def _points(self, machine: Machine) -> dict[datetime, float]:
         """Those that can be read by now, by the start of their period."""
         periods: dict[datetime, list[float]] = defaultdict(list)
-        for minute, percent in machine.gpu_power_by_minute.items():
+        for minute, value in machine.gpu_power_by_minute.items():
             moment = moment_of(minute)
-            periods[moment - (moment - moment.replace(minute=0)) % PERIOD].append(percent)
+            periods[moment - (moment - moment.replace(minute=0)) % PERIOD].append(value)
         latest = self._clock.now() - DELAY - PERIOD
         return {start: fmean(samples) for start, samples in periods.items() if start <= latest}

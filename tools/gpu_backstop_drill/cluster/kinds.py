@@ -6,6 +6,7 @@ from gpu_backstop_drill.site import Json
 
 KARPENTER = "karpenter.sh"
 RBAC = "rbac.authorization.k8s.io"
+ADMISSION = "admissionregistration.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Kind:
 
     @property
     def plural(self) -> str:
-        return f"{self.name.lower()}s"
+        return f"{self.name.lower()}s".replace("policys", "policies")
 
     @property
     def api_version(self) -> str:
@@ -42,10 +43,12 @@ CLUSTER_ROLE = Kind("ClusterRole", RBAC)
 CLUSTER_ROLE_BINDING = Kind("ClusterRoleBinding", RBAC)
 ROLE = Kind("Role", RBAC, namespaced=True)
 ROLE_BINDING = Kind("RoleBinding", RBAC, namespaced=True)
+ADMISSION_POLICY = Kind("ValidatingAdmissionPolicy", ADMISSION)
+ADMISSION_BINDING = Kind("ValidatingAdmissionPolicyBinding", ADMISSION)
 
 KINDS = (
     *(NODE, POD, EVENT, NODE_CLAIM, NODE_POOL, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING),
-    RESOURCE_SLICE,
+    *(RESOURCE_SLICE, ADMISSION_POLICY, ADMISSION_BINDING),
     Kind("Deployment", "apps", namespaced=True),
     Kind("DaemonSet", "apps", namespaced=True),
 )

@@ -1,4 +1,4 @@
-"""The cluster's objects, with the API server's rules for versions, preconditions and finalizers.
+"""The cluster's objects, with the API server's rules for versions, preconditions, admission and finalizers.
 
 A stored object is never changed in place: each write makes a new one. Readers must not change them either.
 """
@@ -10,7 +10,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_backstop_drill.cluster.kinds import NODE_CLAIM, NODE_POOL, POD, Kind, kind_of
+from gpu_backstop_drill.cluster.admission import denial
+from gpu_backstop_drill.cluster.kinds import (
+    ADMISSION_BINDING,
+    ADMISSION_POLICY,
+    NODE_CLAIM,
+    NODE_POOL,
+    POD,
+    Kind,
+    kind_of,
+)
 from gpu_backstop_drill.site import Json
 
 
@@ -131,6 +140,8 @@ class Store:
                 raise _invalid(kind, name, f"metadata.{section}", "values must be strings")
         fixed = ("name", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
         after["metadata"] = merged(new, {key: old.get(key) for key in fixed})
+        if kind is NODE_CLAIM:
+            self._admit(before, after)
         if dry_run or after == before:
             return after
         if "deletionTimestamp" in old and not new.get("finalizers"):
@@ -161,6 +172,12 @@ class Store:
             self.discard(kind, name, namespace)
         details = {**_details(kind, name), "uid": metadata["uid"]}
         return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details}
+
+    def _admit(self, before: Json, after: Json) -> None:
+        if why := denial(self.all(ADMISSION_POLICY), self.all(ADMISSION_BINDING), before, after):
+            name = before["metadata"]["name"]
+            details = {**_details(NODE_CLAIM, name), "causes": [{"message": why}]}
+            raise Refusal(422, "Invalid", f'{_qualified(NODE_CLAIM)} "{name}" is forbidden: {why}', details=details)
 
     def _write(self, kind: Kind, manifest: Json) -> Json:
         self.version += 1

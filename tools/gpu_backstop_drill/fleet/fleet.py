@@ -267,8 +267,8 @@ class Fleet:
         else:
             machine.impaired_since.pop(check, None)
 
-    def set_gpu_power(self, machine: Machine, percent: float | None) -> None:
-        machine.gpu_power = percent
+    def set_gpu_power(self, machine: Machine, value: float | None) -> None:
+        machine.gpu_power = value
         machine.gpu_power_by_minute.pop(minute_of(self._clock.now()), None)
         self._sample_gpu_power(machine)
 

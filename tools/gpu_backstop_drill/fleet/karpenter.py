@@ -1,10 +1,12 @@
-"""A model of Karpenter, written from its source and documentation: node repair up to 1.14, and termination."""
+"""A model of Karpenter, from its source and documentation: repair up to 1.14, consolidation and termination."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+from gpu_backstop_drill.cluster.admission import TERMINATION_TIMESTAMP
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM
-from gpu_backstop_drill.cluster.store import stamp
+from gpu_backstop_drill.cluster.store import Refusal, stamp
+from gpu_backstop_drill.fleet.consolidation import to_consolidate
 from gpu_backstop_drill.fleet.fleet import Fleet
 from gpu_backstop_drill.fleet.machine import Machine
 from gpu_backstop_drill.fleet.manifests import condition_of
@@ -12,7 +14,6 @@ from gpu_backstop_drill.fleet.zonal_shifts import ZonalShifts
 from gpu_backstop_drill.scenario import KarpenterMode
 from gpu_backstop_drill.site import Json
 
-TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 BLOCKED_RETRY = timedelta(minutes=5)
 BLOCKED_EVENT_EVERY = timedelta(minutes=15)
 REGISTRATION_TIMEOUT = timedelta(minutes=15)
@@ -75,6 +76,7 @@ class Karpenter:
         blocked = self._blocked_pools()
         for machine, _ in claims:
             self._repair(machine, now, blocked=machine.pool.name in blocked)
+        self._consolidate(now)
 
     def _look_after(self, machine: Machine, claim: Json, now: datetime) -> None:
         deleted = _deleted_at(claim) or _deleted_at(self._fleet.node(machine))
@@ -122,9 +124,20 @@ class Karpenter:
             self._retry_at[machine.name] = now + BLOCKED_RETRY
             self._complain(machine, node, now)
         elif mode == "legacy":
-            self._force(machine, claim, now)
+            try:
+                self._force(machine, claim, now)
+            except Refusal:
+                machine.repair_refused = machine.repair_refused or now
+                return  # and tries again in a minute
             if not _deleted_at(claim):
                 self._remove(machine, now)
+
+    def _consolidate(self, now: datetime) -> None:
+        for pool in (pool for pool in self._fleet.pools.values() if pool.pods_move):
+            for machine in to_consolidate(self._fleet, pool, now):
+                if not self._shifts.covers(machine):
+                    machine.consolidated = True
+                    self._remove(machine, now)
 
     def _blocked_pools(self) -> set[str]:
         """Those with over 20% unhealthy, rounded up. Booting and terminating nodes count."""
@@ -142,7 +155,7 @@ class Karpenter:
             deadline = None
         if deadline is None or deadline > now:
             annotations = {TERMINATION_TIMESTAMP: stamp(now)}
-            self._store.amend(NODE_CLAIM, machine.claim_name, {"metadata": {"annotations": annotations}})
+            self._store.patch(NODE_CLAIM, machine.claim_name, {"metadata": {"annotations": annotations}})
 
     def _remove(self, machine: Machine, now: datetime) -> None:
         self._store.delete(NODE_CLAIM, machine.claim_name)

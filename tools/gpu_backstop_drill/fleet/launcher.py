@@ -7,6 +7,7 @@ from functools import partial
 
 from gpu_backstop_drill.clock import Clock, Turn, minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import NODE_POOL
+from gpu_backstop_drill.fleet.consolidation import pods_leave
 from gpu_backstop_drill.fleet.fleet import Fleet
 from gpu_backstop_drill.fleet.machine import BAD_IMAGE, IMAGE, Machine
 from gpu_backstop_drill.fleet.manifests import (
@@ -56,12 +57,19 @@ class Launcher:
             self.groups[pool.name].suspended.pop("Launch", None)
 
     def tick(self) -> None:
+        now = self._clock.now()
+        for machine in self._fleet.machines.values():
+            if pods_leave(self._fleet, machine, now):
+                machine.emptied = now
+                self._lacking[machine.pool.name] += 1
         for pool in self._fleet.pools.values():
             self._launch(pool)
             if pool.has_claims:
                 self._report(pool)
 
     def _replace_soon(self, machine: Machine) -> None:
+        if machine.emptied:
+            return  # its pods have asked for their node already
         due = moment_of(minute_of(self._clock.now()) + REPLACEMENT_MINUTES)
         self._clock.at(due, Turn.EVENTS, partial(self._lack_one, machine.pool))
 

@@ -45,7 +45,7 @@ class Machine:
     minutes_down: set[int] = field(default_factory=set)  # running, and not Ready
     impaired_since: dict[str, datetime] = field(default_factory=dict)  # by status check
     standby: bool = False  # in its Auto Scaling group
-    gpu_power: float | None = None  # percent
+    gpu_power: float | None = None  # as CloudWatch gives it
     gpu_power_by_minute: dict[int, float] = field(default_factory=dict)
 
     ready_at: datetime | None = None  # when its boot will end
@@ -62,6 +62,9 @@ class Machine:
     survives_deletion: bool = False
     hangs_in_shutdown: bool = False
     initialization_scripted: bool = False
+    emptied: datetime | None = None  # when its pods moved away
+    repair_refused: datetime | None = None  # the first time, by the admission policy
+    consolidated: bool = False
     karpenter_removed: datetime | None = None
 
     @property
