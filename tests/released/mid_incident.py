@@ -2,9 +2,9 @@
 
 import json
 import re
-from dataclasses import replace
 
 from gpu_backstop_drill.cluster.kinds import NODE, NODE_CLAIM
+from tests.released.handover import resume
 from tests.tools.cli.deployed import XID_79
 from tests.tools.drill.worlds import SILENT, scenario, world_of
 
@@ -48,19 +48,14 @@ def capture():
 
 
 def restore(world, captured):
-    """Put what was captured into a new stack. The execution goes on from its Wait, under the old definition."""
-    executions, table = world.aws.executions, _table(world)
+    """Put what was captured into a new stack."""
+    table = _table(world)
     captured = json.loads(_STACK_SUFFIX.sub(_STACK_SUFFIX.search(table)[0], json.dumps(captured)))
     for item in captured["ledger"]:
         world.client("dynamodb").put_item(TableName=table, Item=item)
     for manifest in captured["objects"]:
         world.cluster.store.put(manifest)
-    waiting, machine = captured["execution"], executions.machine
-    waited = 60 * (UPGRADE_MINUTE - waiting["waiting_since_minute"])
-    payload = {**waiting["payload"], "wait_seconds": waiting["payload"]["wait_seconds"] - waited}
-    executions.install(replace(machine, definition=json.dumps({**waiting["definition"], "StartAt": "What next?"})))
-    executions.start(machine.arn, waiting["name"], json.dumps(payload), started_by="alarm")
-    executions.install(machine)
+    resume(world, captured["execution"])
 
 
 def _table(world):

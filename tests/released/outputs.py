@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+from gpu_backstop.resource_names import failures_table
 from gpu_backstop_drill import observations
 from tests.paths import ROOT
 from tests.tools.cli.deployed import XID_79, deployed, report
@@ -41,8 +42,15 @@ def produce():
         printed["status-when-blind"] = report(world, "status")
         del world.commands[1:]  # their output is pinned already
         printed["drill"] = observations.as_json(world)
+        stored = _stored(world, printed["receipts"])
+        world.happen(api="up")
+        world.advance()
+        printed["report"] = report(world, "report")
+        printed["report-by-pool"] = report(world, "report", "--by", "pool")
+        printed["report-of-an-incident"] = report(world, "report", "--incident", "20261209-0219")
+        stored["failure-record"] = _failure_record(world)
         outputs = {f"json-{name}": value for name, value in printed.items()}
-        outputs |= {f"format-{name}": value for name, value in _stored(world, printed["receipts"]).items()}
+        outputs |= {f"format-{name}": value for name, value in stored.items()}
     return json.loads(_STACK_SUFFIX.sub("drill", json.dumps(outputs)))
 
 
@@ -53,9 +61,23 @@ def _stored(world, listing):
     def parameter(name):
         return json.loads(world.client("ssm").get_parameter(Name=f"/gpu-backstop/prod/{name}")["Parameter"]["Value"])
 
-    event = next(event for event in world.aws.rules.events if event["detail-type"] == "GPU Backstop Round")
+    def event(detail_type, having=None):
+        events = (one for one in world.aws.rules.events if one["detail-type"] == detail_type)
+        first = next(one for one in events if (having or {}).items() <= one["detail"].items())
+        return {key: first[key] for key in ("source", "detail-type", "detail")}
+
+    alert = event("GPU Backstop Alert", {"kind": "incident"})
+    alert["detail"] = {**alert["detail"], "body": type(alert["detail"]["body"]).__name__}  # a mail, for people to read
     return {
         **{f"receipt-{one['action']}": {"key": one["key"], "body": receipt(one["key"])} for one in listing["receipts"]},
-        "round-event": {key: event[key] for key in ("source", "detail-type", "detail")},
+        "round-event": event("GPU Backstop Round"),
+        "alert-event": alert,
         "ssm": {name: parameter(name) for name in ("resources", "policy")},
     }
+
+
+def _failure_record(world):
+    table = failures_table(world.aws.functions.by_role["round"].variables["BACKSTOP_TABLE"])
+    items = world.client("dynamodb").scan(TableName=table)["Items"]
+    records = ({**item, "body": json.loads(item["body"]["S"])} for item in items)
+    return next(record for record in records if record["body"]["node"] == "gpu-1")

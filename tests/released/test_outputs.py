@@ -10,14 +10,15 @@ from tests.released.outputs import produce
 pytestmark = pytest.mark.xdist_group("released")
 
 HERE = Path(__file__).parent
-# A stored format grows only on purpose: each new field is listed here, and described in the docs.
+# A stored format grows only on purpose: each new field is listed here for each release that lacks it,
+# and described in the docs.
 IN_RECEIPTS = {
     ("body", "rule"),
     ("body", "instance", "zone_id"),
     ("body", "instance", "vcpus"),
     ("body", "identity", "vcpus"),
 }
-ADDED = {
+ADDED_SINCE_B0E8AFE = {
     "format-receipt-quarantine": {*IN_RECEIPTS, ("body", "signs_of_life")},
     "format-receipt-delete-nodeclaim": {*IN_RECEIPTS, *(("body", "signs_of_life", k) for k in ("verdict", "evidence"))},
     "format-receipt-readmit": {("body", "identity", "vcpus")},
@@ -27,9 +28,10 @@ ADDED = {
         *(("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")),
     },
 }
+ADDED = {"b0e8afe": ADDED_SINCE_B0E8AFE, "e6cd4df": {}}
 # A value that was wrong is corrected only on purpose too, and docs/upgrade.md says so.
 SUBJECT = "[prod] 2 GPU nodes down, $110/h: removing 1; others: termination protection, action needed"
-CORRECTED = {"format-round-event": {("detail", "subject"): SUBJECT}}
+CORRECTED = {"b0e8afe": {"format-round-event": {("detail", "subject"): SUBJECT}}, "e6cd4df": {}}
 
 
 def pinned(prefix):
@@ -63,8 +65,10 @@ def shape(value):
 @pinned("format")
 def test_a_stored_format_keeps_every_field_and_value(today, path):
     released, now = dict(leaves(json.loads(path.read_text()))), dict(leaves(today[path.stem]))
-    assert {key: now.get(key, "missing") for key in released} == released | CORRECTED.get(path.stem, {})
-    assert now.keys() - released.keys() == ADDED.get(path.stem, set())
+    assert {key: now.get(key, "missing") for key in released} == released | CORRECTED[path.parent.name].get(
+        path.stem, {}
+    )
+    assert now.keys() - released.keys() == ADDED[path.parent.name].get(path.stem, set())
 
 
 @pinned("json")
