@@ -107,13 +107,13 @@ def _make(world, change):
 def _restore(world, captured):
     tables, uids = _tables(world), _node_uids(world)
     today = {uid: uids[name] for name, uid in captured["node_uids"].items() if name in uids}
+    for key, body in captured["receipts"].items():
+        world.client("s3").put_object(Bucket=_variable(world, "BACKSTOP_BUCKET"), Key=key, Body=body.encode())
     text = _STACK_SUFFIX.sub(_STACK_SUFFIX.search(tables["ledger"])[0], json.dumps(captured))
     captured = json.loads(_UID.sub(lambda uid: today.get(uid[0], uid[0]), text))
     for name, items in captured["tables"].items():
         for item in items:
             world.client("dynamodb").put_item(TableName=tables[name], Item=item)
-    for key, body in captured["receipts"].items():
-        world.client("s3").put_object(Bucket=_variable(world, "BACKSTOP_BUCKET"), Key=key, Body=body.encode())
     resume(world, captured["execution"])
 
 
