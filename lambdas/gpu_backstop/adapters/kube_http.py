@@ -1,13 +1,11 @@
 """Raw requests to a Kubernetes API server, with our own errors for the answers that callers handle."""
 
-import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
@@ -23,9 +21,6 @@ _Item = TypeVar("_Item")
 PAGE_SIZE = 500
 _TIMEOUT = (3, 15)  # to connect, and between bytes
 _STALE_AFTER_SECONDS = 120
-# Built-in kinds name the next page before the `[` of their items. Custom resources name it after them.
-_EARLY_TOKEN = re.compile(rb'[^[]*"continue": ?"([\w-]+)"')
-_HEAD_BYTES = 1024
 
 
 class _Retry(urllib3.Retry):
@@ -115,14 +110,18 @@ def connect(
 ) -> Connection:
     configuration.retries = _RETRIES
     configuration.connection_pool_maxsize = 32
+    return Connection(_client(configuration), authorization, compressed)
+
+
+def _client(configuration: Configuration) -> ApiClient:
     client = ApiClient(configuration)
     if configuration.verify_ssl and (configuration.ca_cert_data or configuration.ssl_ca_cert):
         # Python 3.13 and later demand key identifiers, which a cluster made with Kubernetes 1.16 or older lacks for
-        # life. The chain and the host name are verified all the same.
+        # life. The chain and the host name are verified all the same. `Configuration` has no setting for this.
         tls = urllib3.util.create_urllib3_context()
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls
-    return Connection(client, authorization, compressed)
+    return client
 
 
 class Kube:
@@ -140,7 +139,24 @@ class Kube:
         body: Mapping[str, Any] | None = None,
         accept: str = "application/json",
     ) -> bytes:
-        return self._read(self._send(method, path, query or {}, body, accept))
+        connection = self._live_connection()
+        headers = {"Accept": accept, "Accept-Encoding": "gzip" if connection.compressed else "identity"}
+        if authorization := connection.authorization():
+            headers["Authorization"] = authorization
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            _, url, headers, _, _ = connection.client.param_serialize(
+                method, path, query_params=list((query or {}).items()), header_params=headers
+            )
+            answer = connection.client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
+            data: bytes = answer.read()  # type: ignore[no-untyped-call]
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            self._connection = None  # the cluster may have been made again, with another endpoint and CA
+            raise _unreachable(error) from error
+        if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(answer.status, data)
+        return data
 
     def items(self, path: str, *, accept: str = "application/json", **query: str) -> Iterator[msgspec.Raw]:
         """Every item of a list, undecoded."""
@@ -149,71 +165,33 @@ class Kube:
     def items_as(
         self, type_: type[_Item], path: str, *, accept: str = "application/json", **query: str
     ) -> Iterator[_Item | msgspec.Raw]:
-        """Every item of a list, one page in memory at a time. The server prepares the next while we read this one.
+        """Every item of a list. The next page is fetched while the caller works through this one.
 
         If an item is not of this type, its whole page comes undecoded, so that it hides none of the others.
-        The next page waits unread meanwhile, and the server gives it up after a minute: a slower caller gets an error.
         """
-        with ExitStack() as responses, ThreadPoolExecutor(max_workers=1) as sender:
 
-            def send(**paging: str) -> urllib3.HTTPResponse:
-                response = self._send("GET", path, {"limit": PAGE_SIZE, **query, **paging}, None, accept)
-                responses.callback(response.close)  # the listing may end before this page is read
-                return response
+        def fetch(**paging: str) -> bytes:
+            return self.request("GET", path, query={"limit": PAGE_SIZE, **query, **paging}, accept=accept)
 
-            @cache
-            def ask_for(token: str) -> Future[urllib3.HTTPResponse]:
-                return sender.submit(send, **{"continue": token})
-
-            response: urllib3.HTTPResponse | None = send()
-            while response:
-                head = self._read(response, _HEAD_BYTES)
-                if early := _EARLY_TOKEN.match(head):
-                    ask_for(early[1].decode())
-                page = _decode_page(type_, path, head + self._read(response))
-                following = ask_for(page.metadata.token) if page.metadata.token else None
+        tokens: set[str] = set()
+        with ThreadPoolExecutor(max_workers=1) as fetcher:
+            page = _decode_page(type_, path, fetch())
+            while token := page.metadata.token:
+                if token in tokens:
+                    raise ClusterError(ReadFailureCause.API_ERROR, f"{path} named the same page twice")
+                tokens.add(token)
+                following = fetcher.submit(fetch, **{"continue": token})
                 yield from page.items or ()
-                del page
-                response = following.result() if following else None
-
-    def _send(
-        self, method: str, path: str, query: Mapping[str, str | int], body: Mapping[str, Any] | None, accept: str
-    ) -> urllib3.HTTPResponse:
-        """Returns once the answer has begun, with its body unread."""
-        connection = self._live_connection()
-        headers = {"Accept": accept, "Accept-Encoding": "gzip" if connection.compressed else "identity"}
-        if authorization := connection.authorization():
-            headers["Authorization"] = authorization
-        if body is not None:
-            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        with self._on_the_network():
-            _, url, headers, _, _ = connection.client.param_serialize(
-                method, path, query_params=list(query.items()), header_params=headers
-            )
-            answer = connection.client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
-        response: urllib3.HTTPResponse = answer.response
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refusal(response.status, self._read(response))
-        return response
-
-    def _read(self, response: urllib3.HTTPResponse, at_most: int | None = None) -> bytes:
-        with self._on_the_network():
-            return response.read(at_most)
-
-    @contextmanager
-    def _on_the_network(self) -> Iterator[None]:
-        try:
-            yield
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
-            self._connection = None  # the cluster may have been made again, with another endpoint and CA
-            raise _unreachable(error) from error
+                page = _decode_page(type_, path, following.result())
+            yield from page.items or ()
 
     def _live_connection(self) -> Connection:
         """Lambda and NAT gateways drop idle sockets unannounced, and a write that meets one is not repeated."""
         connection = self._connection = self._connection or self._open()
         idle_since, self._used_at = self._used_at, time.time()
         if self._used_at - idle_since > _STALE_AFTER_SECONDS:
-            connection.client.rest_client.pool_manager.clear()
+            connection.client.close()  # type: ignore[no-untyped-call]
+            connection = self._connection = replace(connection, client=_client(connection.client.configuration))
         return connection
 
 

@@ -9,7 +9,6 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters import kube_http
 from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.kube_http import ClusterError, Expired, Kube, connect
 from gpu_backstop_drill.loopback import Response, listening
@@ -58,21 +57,19 @@ def test_each_page_is_asked_for_once_and_at_most_one_ahead_of_the_caller(count, 
     assert seen == asked == list(range(count))
 
 
-def test_the_next_page_is_asked_for_before_this_one_is_decoded(monkeypatch):
-    second_is_asked_for, decode = threading.Event(), kube_http._decode_page
+def test_the_next_page_is_asked_for_while_the_caller_has_this_one():
+    second_is_asked_for = threading.Event()
 
     def page(number):
         if number == 1:
             second_is_asked_for.set()
         return Response(200, bodies([[0], [1]])[number])
 
-    def decode_after_that(*arguments):
-        assert second_is_asked_for.wait(timeout=10)
-        return decode(*arguments)
-
-    monkeypatch.setattr(kube_http, "_decode_page", decode_after_that)
     with serving(page) as (kube, _):
-        assert decoded(kube.items(NODES)) == [0, 1]
+        items = kube.items(NODES)
+        first = next(items)
+        assert second_is_asked_for.wait(timeout=10)
+        assert decoded([first, *items]) == [0, 1]
 
 
 @in_either_order
@@ -83,8 +80,8 @@ def test_a_label_named_continue_is_no_token(order):
     assert asked == [0, 1]
 
 
-@pytest.mark.parametrize("size", [1, 970, 980, 990, 1_000_000])
-def test_a_compressed_page_is_whole_wherever_its_head_ends(size):
+@pytest.mark.parametrize("size", [1, 1_000_000])
+def test_a_compressed_page_is_read_whole(size):
     pages = [["x" * size], ["y" * size]]
     packed = [Response(200, gzip.compress(body), {"Content-Encoding": "gzip"}) for body in bodies(pages)]
     with serving(packed.__getitem__) as (kube, _):
