@@ -2,10 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, Aws, error_code
 
@@ -38,7 +35,6 @@ class Table:
 
     def between(self, pk: str, first: str, last: str) -> Iterator[Item]:
         """In the order of `sk`."""
-        self._client.meta.events.register("before-parse.dynamodb.Query", _take_items, unique_id="take-items")
         pages = self._client.get_paginator("query").paginate(
             TableName=self._name,
             KeyConditionExpression="pk = :pk AND sk BETWEEN :first AND :last",
@@ -90,14 +86,6 @@ class Table:
             if not (requests := answer.get("UnprocessedItems", {}).get(self._name, [])):
                 return
         raise Unwritten(f"DynamoDB left {len(requests)} items unwritten after {_BATCH_ATTEMPTS} attempts")
-
-
-def _take_items(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
-    """botocore would walk each attribute, only to return it as it came. That is half the time of a large report."""
-    if response_dict["status_code"] == HTTPStatus.OK:
-        page = msgspec.json.decode(response_dict["body"])
-        customized_response_dict["Items"] = page.pop("Items")
-        response_dict["body"] = msgspec.json.encode(page)
 
 
 def _key(key: Key) -> dict[str, Any]:

@@ -3,8 +3,6 @@
 import re
 from datetime import UTC, datetime
 
-import msgspec
-
 _ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d(?::?\d\d)?)", re.ASCII)
 
 
@@ -20,8 +18,8 @@ def parse_time(text: str) -> datetime | None:
 
 
 def write_time(time: datetime) -> str:
-    """`2026-12-09T02:14:00Z`. A large report writes very many, and `isoformat` takes several times as long."""
-    return f"{msgspec.to_builtins(time.astimezone(UTC))[:19]}Z"
+    """`2026-12-09T02:14:00Z`."""
+    return time.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def format_time(time: datetime, now: datetime) -> str:
