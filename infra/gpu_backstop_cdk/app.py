@@ -1,10 +1,8 @@
 """The app that cdk.json runs: a stack for each cluster in backstop.yaml or on the command line."""
 
 import json
-import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from gpu_backstop.settings import Settings
@@ -20,7 +18,7 @@ _OF_THE_CDK = ("cli-telemetry", "acknowledged-issue-numbers")
 
 def main() -> None:
     try:
-        _synthesize(read_settings(_read_context()))
+        _synthesize()
     except (BadInput, BundlingFailed) as error:
         sys.exit(str(error))
 
@@ -41,20 +39,13 @@ def read_settings(context: Mapping[str, Any]) -> list[Settings]:
     return loaded
 
 
-def _read_context() -> dict[str, Any]:
-    """From where the CDK's library reads it, so that bad settings are refused before that takes seconds to load."""
-    context: dict[str, Any] = json.loads(os.environ.get("CDK_CONTEXT_JSON", "{}"))
-    if overflow := os.environ.get("CONTEXT_OVERFLOW_LOCATION_ENV"):
-        context |= json.loads(Path(overflow).read_text(encoding="utf-8"))
-    return context
-
-
-def _synthesize(clusters: list[Settings]) -> None:
+def _synthesize() -> None:
     import aws_cdk as cdk
 
     from gpu_backstop_cdk.backstop import GpuBackstopStack
 
     app = cdk.App()
+    clusters = read_settings(app.node.get_all_context())
     for settings in clusters:
         GpuBackstopStack(app, settings=settings)
     if not clusters:
