@@ -2,9 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 IAM_SIMULATOR := testing/iam_simulator/node_modules/.package-lock.json
-# Only the parts of the Kubernetes client that the bundle leaves out need these.
-NOT_BUNDLED := aiohappyeyeballs aiohttp aiohttp-retry aiosignal attrs charset-normalizer durationpy frozenlist \
-	multidict oauthlib propcache pyyaml requests requests-oauthlib websocket-client yarl
 
 .PHONY: drill test test-all verify lint bench soak install pins
 
@@ -51,7 +48,6 @@ pins:  ## Pin the dependencies again, after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra drill --group dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate -o requirements-dev.txt
 	$(BIN)/uv pip compile --quiet lambdas/gpu_backstop/requirements.in -c requirements-dev.txt --universal \
-		--python-version 3.11 --generate-hashes --no-header --no-annotate $(addprefix --no-emit-package ,$(NOT_BUNDLED)) \
-		| grep -v '^#' > lambdas/gpu_backstop/requirements.txt
+		--python-version 3.11 --generate-hashes --no-header --no-annotate -o lambdas/gpu_backstop/requirements.txt
 	$(BIN)/uv pip compile --quiet tests/verify/arm64/requirements.in -c requirements-dev.txt --universal \
 		--python-version 3.11 --generate-hashes --no-header --no-annotate -o tests/verify/arm64/requirements.txt

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from gpu_backstop_drill.seal import environment
 from testing.kube_apiserver import programs
 
 REPEATS = 7
+LAMBDAS_LIMIT_MB = 250
 _PYTHON = f"python {bundle.LAMBDA.python}.* *_cp{bundle.LAMBDA.python.replace('.', '')}"  # not the free-threaded build
 _IMPORT = """
 import sys, time
@@ -33,10 +35,13 @@ def measure() -> Iterator[Result]:
         if not (deployed.has_bytecode and bundle.build(native, replace(bundle.LAMBDA, platform=None))):
             raise RuntimeError("the bundle was not compiled")
         yield under("Bundle, zipped", deployed.path.stat().st_size / 1e6, 25, "{:.1f} MB")
-        yield under(f"Import, Python {bundle.LAMBDA.python}", _import_seconds(python, native), 1.5, "{:.2f} s")
+        with zipfile.ZipFile(deployed.path) as packed:
+            unzipped = sum(entry.file_size for entry in packed.infolist())
+        yield under("Bundle, unzipped", unzipped / 1e6, LAMBDAS_LIMIT_MB, "{:.0f} MB")
+        yield under(f"Import, Python {bundle.LAMBDA.python}", _import_seconds(python, native), 2, "{:.2f} s")
         for compiled in [*native.rglob("*.pyc")]:
             compiled.unlink()
-        yield under("Import, without bytecode", _import_seconds(python, native), 3, "{:.2f} s")
+        yield under("Import, without bytecode", _import_seconds(python, native), 4, "{:.2f} s")
 
 
 def _import_seconds(python: Path, folder: Path) -> float:

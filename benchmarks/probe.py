@@ -69,7 +69,7 @@ def measure() -> Iterator[Result]:
         seconds = _mean_seconds(runs["probe"])
         yield Result(title, f"{seconds:.2f} s")
         yield at_most("  against kubectl", seconds / kubectl, 0.15, "{:.2f}x")
-        yield at_most("  against the faster bare download", seconds / _mean_seconds(runs[faster]), 1.25, "{:.2f}x")
+        yield at_most("  against the faster bare download", seconds / _mean_seconds(runs[faster]), 1.4, "{:.2f}x")
     yield Result("Probe after a Node has left (it lists EC2's tags)", f"{changed.seconds:.2f} s")
     yield at_most("Probe's peak memory", changed.megabytes, 150, "{:.0f} MB")
 

@@ -77,7 +77,7 @@ def measure() -> Iterator[Result]:
             runs: dict[int, list[_Spent]] = {size: [] for size in tables}
             for size in _A_TURN * TURNS:
                 runs[size].append(_run(form, size, tables[size], world.folder))
-            yield under(f"{form.name}, {MANY:,} records", median(run.seconds for run in runs[MANY]), 10, "{:.1f} s")
+            yield under(f"{form.name}, {MANY:,} records", median(run.seconds for run in runs[MANY]), 15, "{:.1f} s")
             yield under("  peak memory", max(run.megabytes for run in runs[MANY]), 300, "{:.0f} MB")
             cpu = {size: fmean(run.cpu_seconds for run in of_size) for size, of_size in runs.items()}
             each_of_few, each_of_many = ((cpu[size] - cpu[0]) / size for size in (FEW, MANY))

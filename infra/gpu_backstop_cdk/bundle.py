@@ -40,13 +40,6 @@ _UNUSED = (
     "botocore/data/*/*/examples-1.json",
     "*.dist-info/RECORD",  # lists the scripts in bin, whose first line names this machine's Python
     "**/__pycache__",
-    # The functions read raw JSON, so of the Kubernetes client they need only its transport and its quantities.
-    *(f"kubernetes/{part}" for part in ("aio", "config", "dynamic", "informer", "leaderelection", "stream", "watch")),
-    "kubernetes/client/api",
-    "kubernetes/client/models/[!_]*",
-    # These two only import the rest. Without them, Python takes their folders for namespace packages.
-    "kubernetes/__init__.py",
-    "kubernetes/utils/__init__.py",
 )
 
 

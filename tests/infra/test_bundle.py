@@ -1,4 +1,5 @@
 import ast
+import importlib.metadata
 import subprocess
 import sys
 import zipfile
@@ -62,6 +63,17 @@ def test_the_bundle_keeps_every_service_that_the_code_makes_a_client_for():
     calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("client")]
     named = {call.args[0].value for call in calls if call.args and isinstance(call.args[0], ast.Constant)}
     assert named == bundle.SERVICES
+
+
+def test_the_kubernetes_client_is_bundled_as_it_was_published(archive):
+    published = {str(path) for path in importlib.metadata.files("kubernetes") if path.suffix == ".py"}
+    with zipfile.ZipFile(archive.path) as packed:
+        assert published - set(packed.namelist()) == set()
+
+
+def test_the_bundle_is_within_lambdas_limit(archive):
+    with zipfile.ZipFile(archive.path) as packed:
+        assert sum(entry.file_size for entry in packed.infolist()) < 250e6
 
 
 def test_the_bundle_holds_no_trace_of_where_it_was_built(archive):
