@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 IAM_SIMULATOR := testing/iam_simulator/node_modules/.package-lock.json
 
-.PHONY: drill test test-all verify lint bench soak install pins
+.PHONY: drill test test-slow test-all verify lint bench soak install pins
 
 drill: $(INSTALLED)  ## Rehearse an outage, with no AWS account
 	@$(BIN)/gpu-backstop drill
 
 test: install $(IAM_SIMULATOR)  ## Run the tests, but for the slowest
 	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
+
+test-slow: install $(IAM_SIMULATOR)  ## Run the slowest
+	$(BIN)/pytest -n auto --dist loadgroup -m slow
 
 test-all: install $(IAM_SIMULATOR)  ## Run them all
 	$(BIN)/pytest -n auto --dist loadgroup
