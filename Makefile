@@ -2,17 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 IAM_SIMULATOR := testing/iam_simulator/node_modules/.package-lock.json
-# Only the parts of the Kubernetes client that the bundle leaves out need these.
-NOT_BUNDLED := aiohappyeyeballs aiohttp aiohttp-retry aiosignal attrs charset-normalizer durationpy frozenlist \
-	multidict oauthlib propcache pyyaml requests requests-oauthlib websocket-client yarl
 
-.PHONY: drill test test-all verify lint bench soak install pins
+.PHONY: drill test test-slow test-all verify lint bench soak install pins
 
 drill: $(INSTALLED)  ## Rehearse an outage, with no AWS account
 	@$(BIN)/gpu-backstop drill
 
 test: install $(IAM_SIMULATOR)  ## Run the tests, but for the slowest
 	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
+
+test-slow: install $(IAM_SIMULATOR)  ## Run the slowest
+	$(BIN)/pytest -n auto --dist loadgroup -m slow
 
 test-all: install $(IAM_SIMULATOR)  ## Run them all
 	$(BIN)/pytest -n auto --dist loadgroup
@@ -51,7 +51,6 @@ pins:  ## Pin the dependencies again, after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra drill --group dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate -o requirements-dev.txt
 	$(BIN)/uv pip compile --quiet lambdas/gpu_backstop/requirements.in -c requirements-dev.txt --universal \
-		--python-version 3.11 --generate-hashes --no-header --no-annotate $(addprefix --no-emit-package ,$(NOT_BUNDLED)) \
-		| grep -v '^#' > lambdas/gpu_backstop/requirements.txt
+		--python-version 3.11 --generate-hashes --no-header --no-annotate -o lambdas/gpu_backstop/requirements.txt
 	$(BIN)/uv pip compile --quiet tests/verify/arm64/requirements.in -c requirements-dev.txt --universal \
 		--python-version 3.11 --generate-hashes --no-header --no-annotate -o tests/verify/arm64/requirements.txt
