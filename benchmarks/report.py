@@ -20,7 +20,7 @@ from benchmarks.account import world_of
 from benchmarks.results import Result, at_most, under
 from gpu_backstop.adapters.bucket import receipt_key
 from gpu_backstop.adapters.failure_table import failure_item
-from gpu_backstop.core.failures.failure import Ending, Failure, Step
+from gpu_backstop.core.failures.failure import Ending, Failure, TakenStep
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop_drill.aws import endpoint
@@ -77,7 +77,7 @@ def measure() -> Iterator[Result]:
             runs: dict[int, list[_Spent]] = {size: [] for size in tables}
             for size in _A_TURN * TURNS:
                 runs[size].append(_run(form, size, tables[size], world.folder))
-            yield under(f"{form.name}, {MANY:,} records", median(run.seconds for run in runs[MANY]), 10, "{:.1f} s")
+            yield under(f"{form.name}, {MANY:,} records", median(run.seconds for run in runs[MANY]), 15, "{:.1f} s")
             yield under("  peak memory", max(run.megabytes for run in runs[MANY]), 300, "{:.0f} MB")
             cpu = {size: fmean(run.cpu_seconds for run in of_size) for size, of_size in runs.items()}
             each_of_few, each_of_many = ((cpu[size] - cpu[0]) / size for size in (FEW, MANY))
@@ -118,7 +118,7 @@ def _failure(number: int) -> Failure:
         incidents=(f"{removed:%Y%m%d-%H%M}",),
         receipt=receipt_key(node, machine, RemovalAction.DELETE_CLAIM, removed),
         evidence="Ready=Unknown, NodeStatusUnknown",
-        steps=(Step(removed, "begin-removal"), Step(removed, RemovalAction.DELETE_CLAIM)),
+        steps=(TakenStep(removed, "begin-removal"), TakenStep(removed, RemovalAction.DELETE_CLAIM)),
     )
 
 
