@@ -21,7 +21,8 @@ class Check:
 
     # `disturbed`: trouble, a pause, a reset or other settings. `step`, `action`: one is about to be taken.
     changed = sighted = disturbed = outage = promised = round_begins = step = action = acted = mail = _ignore
-    repaired = audit = awaits_something = limit_set_by_owner = pool_receipt_offered = pool_changes = _ignore
+    glimpsed = power_asked_for = annotated = repaired = _ignore
+    audit = awaits_something = limit_set_by_owner = pool_receipt_offered = pool_changes = _ignore
 
     @property
     def now(self):
@@ -32,89 +33,18 @@ class Check:
         return self.oracle.rules
 
 
-def removal_times(mail, servers):
-    """What a mail says of each server that it lists: when it goes, at the earliest."""
+def removal_times(mail, servers, *, namesakes=False):
+    """What a mail says of each server that it lists: when it goes, at the earliest. A name may be two servers'."""
     now, listed = moment(mail.minute * MINUTE), []
     for line in mail.body.splitlines():
         if found := _REMOVAL_TIME.search(line):
             day = now.fromisoformat(f"{found[1]}T00:00Z") if found[1] else now.replace(hour=0, minute=0, second=0)
             at = (day + timedelta(hours=int(found[2]), minutes=int(found[3])) - EPOCH).total_seconds()
             names = line.partition(":")[0].replace(",", " ").split()
-            alone = (s for s in servers if s.name in names and sum(other.name == s.name for other in servers) == 1)
+            named = [server for server in servers if server.name in names]
+            alone = (s for s in named if namesakes or sum(other.name == s.name for other in named) == 1)
             yield from ((server, at) for server in (*listed, *alone))
         listed = [*listed, *(server for server in servers if server.id in line)] if line.startswith("  ") else []
-
-
-class AfterBlindness(Check):
-    """Nothing is removed for 3 minutes after the cluster could not be read for over 5."""
-
-    _began = _not_before = -inf
-
-    def outage(self, what, began):
-        if what == "kubernetes" and began:
-            self._began = self.now
-        elif what == "kubernetes" and self.now - self._began > 5 * MINUTE:
-            self._not_before = self.now + 3 * MINUTE
-
-    def step(self, server, require):
-        require(self.now >= self._not_before, "its kubelet had no time to reconnect")
-
-
-class Blackouts(Check):
-    """Mails during one ask for action, and its nodes go only `repeat_every` after a mail has said when they would."""
-
-    def __init__(self, oracle):
-        super().__init__(oracle)
-        self._is_dark, self._told = False, -inf
-        self._went_with_it, self._warned = set(), {}
-
-    def _find(self):
-        nodes = [server for server in self.oracle.truths if server.node and server.is_running]
-        silent = [server for server in nodes if server.is_silent]
-        if len(silent) < 5 or len(silent) < 0.8 * len(nodes) or any(server.twin for server in self.oracle.truths):
-            return False
-        latest, truths = self._latest_silence(), self.oracle.truths
-        watched = filter(self.oracle.is_watched, silent)
-        self._went_with_it |= {server for server in watched if truths[server].down.since >= latest - 5 * MINUTE}
-        return True
-
-    def _latest_silence(self):
-        return max(server.ready_since for server in self.oracle.truths if server.is_silent)
-
-    def sighted(self):
-        was_dark, is_plain = self._is_dark, self._find()
-        self._is_dark |= is_plain
-        if is_plain and (began := self._latest_silence()) <= self.now - 10 * MINUTE:
-            self.oracle.require(self._told > -inf, f"nobody was told of the blackout of minute {began / MINUTE:.2f}")
-        self.oracle.tally["blackouts"] += self._is_dark and not was_dark
-
-    def changed(self, server, by_us):
-        answers = server.twin or (server.node and server.is_running and not server.is_silent)
-        if answers or not any(other.is_silent for other in self.oracle.truths):
-            self._is_dark = False
-        if not server.is_silent and (server.node or server.twin or self.now - self.oracle.last_sight > MINUTE):
-            self._went_with_it.discard(server)
-
-    def disturbed(self):
-        self._went_with_it = {server for server in self._went_with_it if server.node and self.oracle.is_watched(server)}
-
-    def mail(self, mail):
-        self._told = self.now if "Blackout" in mail.body else self._told
-        if self._is_dark and not self.oracle.is_acknowledged(mail):
-            self.oracle.require(mail.action_needed, f"a mail in a blackout asks for nothing: {mail.subject}")
-        if "put-item" in mail.body and not self.rules.dry_run:
-            for server, _ in removal_times(mail, self.oracle.truths):
-                self._warned.setdefault((server, self.oracle.truths[server].down.since), self.now)
-
-    def step(self, server, require):
-        if not self.oracle.acts or self.oracle.acts[-1][0] < self.oracle.step_began:
-            self._find()  # before this round changed anything
-        if server in self._went_with_it:
-            require(self.rules.of(server).blackout == "remove", "the nodes of a blackout are only to be mailed about")
-            warned = self._warned.get((server, self.oracle.truths[server].down.since), inf)
-            require(
-                self.now >= warned + self.rules.repeat_every, "it went silent with a blackout, and was not warned of"
-            )
 
 
 class NotBeforeItsTime(Check):

@@ -1,29 +1,81 @@
-"""The truth about blackouts: 80% of a place's nodes that have been Ready, and at least two, have failed.
+"""Blackouts: 80% of a place's nodes that have been Ready, and at least two, have failed.
 
-Whether some servers count cannot be told from outside. So a blackout is `sure` if it is one however they are counted,
-and `possible` if it is one by some count.
+Whether some servers count cannot be told from outside. So a blackout is sure if it is one however they are counted,
+and possible if it is one by some count.
 """
 
 from collections import Counter, defaultdict
+from math import inf
 
-WELL, DARK, UNCLEAR = "well", "dark", "unclear"
+from testing.hunt.checks import Check
+from testing.hunt.fleet import MINUTE
+from testing.hunt.truth import DARK, UNCLEAR, WELL
+
+_TOLD_AFTER = _ONSET = 10 * MINUTE
 
 
-def sure_places(standings):
-    return {place for place, n in _by_place(standings) if _is_blackout(n[DARK], n.total())}
+class Blackouts(Check):
+    """One is told of when it is ten minutes old, and each mail during it asks for action."""
 
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._possible, self._standing = set(), set()
+        self._told = -inf
 
-def possible_places(standings):
-    return {place for place, n in _by_place(standings) if _is_blackout(n[DARK] + n[UNCLEAR], n.total())}
+    def members(self):
+        """The servers that have surely failed with one, and since when they may have."""
+        return {
+            server: truth.may_be_dark_since
+            for place, began in self._sure().items()
+            for server, truth in self.oracle.truths.items()
+            if place in server.places and truth.standing == DARK and self.oracle.is_watched(server)
+            if truth.down.since >= began - _ONSET
+        }
+
+    def _sure(self):
+        """By place: when it began, at the latest."""
+        return {
+            place: max(truth.stands_since for truth in self.oracle.truths.values() if place in truth.server.places)
+            for place, counts in self._counts().items()
+            if _is_blackout(counts[DARK], counts.total())
+        }
+
+    def _counts(self):
+        counts = defaultdict(Counter)
+        for server, truth in self.oracle.truths.items():
+            standing = truth.standing if server.node or self.oracle.is_watched(server) else truth.standing and UNCLEAR
+            for place in server.places if standing else ():
+                counts[place][standing] += 1
+        return counts
+
+    def changed(self, server, by_us):
+        counts = self._counts()
+        # Removals end none, so one may stand for as long as any of its nodes is failed.
+        failed = {place: n[DARK] + n[UNCLEAR] for place, n in counts.items() if n[DARK] + n[UNCLEAR]}
+        begun = {place for place, n in failed.items() if _is_blackout(n, counts[place].total())}
+        self._possible = begun | (self._possible & failed.keys())
+        for truth in self.oracle.truths.values():
+            if truth.standing not in (WELL, None) and not self._possible.isdisjoint(truth.server.places):
+                truth.may_be_dark_since = min(truth.may_be_dark_since, self.now)
+        if self.oracle.truths[server].standing in (WELL, UNCLEAR) and server.is_running:
+            self._standing -= set(server.places)
+        self._standing = {place for place in self._standing if counts[place][DARK]}
+
+    def disturbed(self):
+        self._standing &= self._sure().keys()
+
+    def sighted(self):
+        for place, began in self._sure().items():
+            self.oracle.tally["blackouts"] += place not in self._standing
+            self._standing.add(place)
+            is_told = self._told > -inf or began > self.now - _TOLD_AFTER
+            self.oracle.require(is_told, f"nobody was told of the blackout of {place} at minute {began / MINUTE:.2f}")
+
+    def mail(self, mail):
+        self._told = self.now if "Blackout" in mail.body else self._told
+        if self._standing and not self.oracle.is_acknowledged(mail):
+            self.oracle.require(mail.action_needed, f"a mail in a blackout asks for nothing: {mail.subject}")
 
 
 def _is_blackout(failed, nodes):
     return failed >= 2 and 5 * failed >= 4 * nodes
-
-
-def _by_place(standings):
-    counts = defaultdict(Counter)
-    for server, standing in standings.items():
-        for place in server.places if standing else ():
-            counts[place][standing] += 1
-    return counts.items()

@@ -3,7 +3,7 @@
 from itertools import count
 from math import inf
 
-from testing.hunt.fleet import LONG_AGO, MINUTE, WITH_CLAIM, ZONES, Server, written
+from testing.hunt.fleet import DO_NOT_REPAIR, KEEP, LONG_AGO, MINUTE, WITH_CLAIM, ZONES, Server, written
 
 _ON_THE_NODE = {
     "node",
@@ -66,7 +66,7 @@ class Fleet:
             self._turns(server, "True")
 
     def degrades(self, server):
-        if server.degraded_since is None:
+        if server.degraded_since is None or not server.is_fault_known:
             self.change(server, degraded_since=self._clock(), is_fault_known=True)
 
     def shows_an_unknown_fault(self, server):
@@ -165,10 +165,13 @@ class Fleet:
             self.change(server, held_until=int(self._clock()) + seconds)
 
     def is_marked_do_not_repair(self, server):
-        self.is_held(server, inf)
+        """The value that the backstop has put there would change nothing, so on a marked Node it is another."""
+        if server.node and server.held_until != inf:
+            marks = {key: value for key, value in server.marks.items() if key != DO_NOT_REPAIR}
+            self.change(server, held_until=inf, hold_value="yes" if KEEP in marks else "true", marks=marks)
 
     def is_marked_do_not_disrupt(self, server):
-        if server.node:
+        if server.node and KEEP not in server.marks:
             self.change(server, is_undisruptable=True)
 
     def is_excluded(self, server):

@@ -19,6 +19,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 KEEP = "gpu-backstop/keep"
 VCPUS = 192
 WITH_CLAIM = ("karpenter", "stubborn", "protected", "auto", "cpu")
+_NODE_GROUP = "workers"  # which `GROUP` launches
 LONG_AGO = -24 * 60 * MINUTE
 
 
@@ -66,6 +67,7 @@ class Server:
     in_standby: bool = False
     is_shifted: bool = False  # it is alone in a zone that has a zonal shift
     held_until: float | None = None  # by an annotation; for ever is do-not-repair
+    hold_value: str = "true"
     excluded: bool = False
     is_undisruptable: bool = False  # by its user's annotation
     marks: dict = field(default_factory=dict)  # the annotations that the backstop has put on its Node
@@ -119,7 +121,7 @@ class Server:
     def annotations(self):
         found = dict(self.marks)
         if self.held_until == inf:
-            found[DO_NOT_REPAIR] = "true"
+            found[DO_NOT_REPAIR] = self.hold_value
         elif self.held_until is not None:
             found["gpu-backstop/hold-until"] = written(self.held_until)
         if self.is_undisruptable:
@@ -136,7 +138,7 @@ class Server:
             labels |= {"karpenter.sh/nodepool": self.pool, "karpenter.sh/initialized": "true"}
             metadata["ownerReferences"] = [{"kind": "NodeClaim", "name": self.name}]
         elif self.pool:
-            labels["alpha.eksctl.io/nodegroup-name"] = self.pool
+            labels["alpha.eksctl.io/nodegroup-name"] = _NODE_GROUP
         if self.kind == "auto":
             labels["eks.amazonaws.com/compute-type"] = "auto"
         labels["tier"] = "dev" if self.is_dev else "prod"
@@ -189,8 +191,10 @@ class Server:
             tags["aws:eks:cluster-name"] = "other"
         if self.kind == "group":
             tags["aws:autoscaling:groupName"] = GROUP
-        if self.pool:
-            tags["karpenter.sh/nodepool" if self.kind in WITH_CLAIM else "alpha.eksctl.io/nodegroup-name"] = self.pool
+        if self.kind in WITH_CLAIM:
+            tags["karpenter.sh/nodepool"] = self.pool
+        elif self.pool:
+            tags["alpha.eksctl.io/nodegroup-name"] = _NODE_GROUP
         if self.tag_until is not None:
             tags["gpu-backstop/hold-until"] = written(self.tag_until)
         return {

@@ -7,9 +7,10 @@ from collections import Counter
 from itertools import pairwise
 from random import Random
 
-from testing.hunt import loops
+from testing.hunt import loops, rule_openings  # noqa: F401 - the latter adds to OPENINGS
 from testing.hunt.fleet import GROUP, KINDS, MINUTE, NODE_POOLS, WITH_CLAIM, ZONES
 from testing.hunt.moves import (
+    DARKNESS,
     befall,
     blip_at_each_round,
     change_setting,
@@ -43,7 +44,7 @@ TIMING = {
 SETTINGS = {
     "remove": [("down",)] * 4
     + [("down", "degraded"), ("down", "no-gpu"), ("down", "unjoined"), ("down", "degraded", "no-gpu", "unjoined")],
-    "action": ["remove"] * 7 + ["reboot", "reboot", "notify"],
+    "action": ["remove"] * 7 + ["reboot", "reboot", "notify", "remove-dead"],
     "blackout": ["remove"] * 5 + ["notify"],
     "warn_after": [None] * 5 + _minutes(2, 4),
     "spare_working": _minutes(20, 20, 0),
@@ -80,8 +81,6 @@ SEQUENCES = [
     ("is_excluded", "goes_silent", "loses_its_node"),
     ("recovers", "loses_its_gpus"),
 ]
-# What a blackout does to the servers of its place, which take turns.
-DARKNESS = [("goes_silent",), ("keeps_working",), ("fails",), ("goes_silent", "fails", "loses_its_node")]
 SURPRISES = ["recovers", "fails", "loses_its_name", "is_held", "is_tagged", "is_stopped", "is_terminated", "pause"]
 CHANGES = [
     (name, value)
@@ -125,7 +124,8 @@ def _play_failures(random, trace):
     tables = SETTINGS if random.random() < 0.1 else SETTINGS | TIMING
     chosen = {name: random.choice(values) for name, values in tables.items()}
     kinds = [_placed(kind, random) for kind in random.choices(SERVER_KINDS, k=random.choice((1, 2, 3, 4) * 2 + (6,)))]
-    opening = random.choice(OPENINGS) if random.random() < 0.25 else None
+    kinds += kinds[: random.choice((0, 2))]  # sound neighbours, or nearly any two failures would be a blackout
+    opening = random.choice(OPENINGS) if random.random() < 0.4 else None
     rules = Rules(**chosen | (opening.rules if opening else {}))
     world = Rig(rules, kinds := [*opening.kinds, *kinds[:2]] if opening else kinds)
     world.wait(random.choice((20, 20, 0)))
@@ -133,6 +133,8 @@ def _play_failures(random, trace):
     world.meter.lag = random.choice(_minutes(5, 0, 2))
     world.repair.tolerates = random.choice((None, None, rules.alert_after * 2 // 3))
     world.repair.reads_annotation = random.random() < 0.3
+    world.repair.has_admission_policy = random.random() < 0.85
+    world.meter.in_fractions = random.random() < 0.5
     failing = random.randint(1, 3)
     start = opening.play.__name__ if opening else f"{failing} failing"
     trace.append(f"{rules}\n{kinds}, {start}, controllers work: {world.fleet.controllers_work}")

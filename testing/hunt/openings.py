@@ -21,14 +21,14 @@ def opening(*kinds, **rules):
     return lambda play: OPENINGS.append(Opening(play, kinds, rules))
 
 
-def _until_overdue(world, more=0):
+def until_overdue(world, more=0):
     world.wait(world.oracle.rules.alert_after + more)
 
 
 @opening("group")
 def recovers_unseen(world, server, random):
     world.fleet.goes_silent(server)
-    _until_overdue(world, -MINUTE)
+    until_overdue(world, -MINUTE)
     unseen = world.oracle.rules.recovery + random.choice((-1, 3, 10)) * MINUTE
     moves.suffer_outage(world, random.choice(("kubernetes", "probe")), unseen + MINUTE)
     world.fleet.recovers(server)
@@ -47,7 +47,7 @@ def protection_cannot_be_read(world, server, random):
 def recovers_from_its_cordon(world, server, random):
     world.fleet.degrades(server)
     world.fleet.goes_silent(world.fleet.servers[1])  # which keeps the incident open
-    _until_overdue(world, 2 * MINUTE)
+    until_overdue(world, 2 * MINUTE)
     world.fleet.recovers(server)
     world.wait(random.choice((1, 3, 15)) * MINUTE)
     world.fleet.loses_its_node(server)
@@ -57,7 +57,7 @@ def recovers_from_its_cordon(world, server, random):
 @opening("group", remove=("down", "no-gpu"), drain_grace=4 * MINUTE, recovery=10 * MINUTE)
 def flaps_while_it_drains(world, server, random):
     world.fleet.loses_its_gpus(server)
-    _until_overdue(world, random.randint(1, 6) * MINUTE)
+    until_overdue(world, random.randint(1, 6) * MINUTE)
     for _ in range(3):
         world.fleet.recovers(server)
         world.wait(MINUTE)
@@ -70,13 +70,13 @@ def settings_change_after_its_node_went(world, server, random):
     moves.unfold(world, 0, "is_excluded", "goes_silent", MINUTE, "loses_its_node")
     world.wait(4 * MINUTE)
     world.deploy(**random.choice(({"scope": "gpu"}, {"exclude": True})))
-    _until_overdue(world)
+    until_overdue(world)
 
 
 @opening("group", "group", settle=2 * MINUTE, recovery=MINUTE)
 def another_blips_at_each_round(world, server, random):
     world.fleet.goes_silent(server)
-    _until_overdue(world, 2 * MINUTE)
+    until_overdue(world, 2 * MINUTE)
     moves.blip_at_each_round(world, 1)
     world.wait(random.randint(2, 8) * world.oracle.rules.repeat_every)
 
@@ -84,7 +84,7 @@ def another_blips_at_each_round(world, server, random):
 @opening("karpenter", remove=("down", "degraded", "no-gpu"))
 def is_only_suspect(world, server, random):
     world.fleet.turns_suspect(server)
-    _until_overdue(world, random.randint(0, 3) * MINUTE)
+    until_overdue(world, random.randint(0, 3) * MINUTE)
 
 
 @opening(*["group"] * 6)
@@ -98,7 +98,7 @@ def one_fails_before_a_blackout(world, server, random):
 @opening("karpenter", "group")
 def a_source_fails_near_the_deadline(world, server, random):
     moves.strike(world, 2)
-    _until_overdue(world, -2 * MINUTE)
+    until_overdue(world, -2 * MINUTE)
     source = random.choice(("ec2", "nodeclaims", "listings"))
     moves.suffer_outage(world, source, random.choice((5, 50)) * MINUTE)
     if source == "ec2":
@@ -111,13 +111,13 @@ def the_ledger_refuses_records_at_a_notice(world, server, random):
     world.fleet.degrades(server)
     world.wait(2 * MINUTE)
     moves.suffer_outage(world, "records", world.oracle.rules.alert_after + random.randint(1, 9) * MINUTE)
-    _until_overdue(world, 6 * MINUTE)
+    until_overdue(world, 6 * MINUTE)
 
 
 @opening("protected", repeat_every=15 * MINUTE)
 def rounds_are_made_more_frequent(world, server, random):
     world.fleet.goes_silent(server)
-    _until_overdue(world, random.randint(2, 12) * MINUTE)
+    until_overdue(world, random.randint(2, 12) * MINUTE)
     world.deploy(repeat_every=3 * MINUTE)
     world.wait(6 * MINUTE)
 
@@ -137,18 +137,8 @@ def one_is_only_cut_off(world, server, random):
     world.wait(random.randint(5, 40) * MINUTE)
 
 
-@opening("group", "karpenter", "reserved", alert_after=12 * MINUTE, repeat_every=3 * MINUTE, settle=2 * MINUTE)
-def others_fail_just_before_the_deadline(world, server, random):
-    world.fleet.goes_silent(server)
-    _until_overdue(world, -3 * MINUTE)
-    for other in world.fleet.servers[1:]:
-        fates = (world.fleet.goes_silent, world.fleet.is_taken_down_for_maintenance, world.fleet.dies)
-        random.choice(fates)(other)
-    world.wait(4 * MINUTE)
-
-
 @opening("group")
 def it_is_set_aside(world, server, random):
     random.choice((world.fleet.enters_or_leaves_standby, world.fleet.is_shifted_or_shifted_back))(server)
     world.fleet.goes_silent(server)
-    _until_overdue(world, 2 * MINUTE)
+    until_overdue(world, 2 * MINUTE)

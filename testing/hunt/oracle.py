@@ -8,16 +8,18 @@ import re
 from collections import Counter
 from math import ceil, inf
 
-from testing.hunt import checks, darkness, pool_checks, rule_checks
-from testing.hunt.deadlines import ESCALATE_AFTER, NEVER_REMOVED, DownNodesGoInTime
+from testing.hunt import checks, deadlines, mark_checks, pool_checks, rule_checks
+from testing.hunt.darkness import Blackouts
+from testing.hunt.deadlines import ESCALATE_AFTER, NEVER_REMOVED
+from testing.hunt.doubts import DoubtNeedsAWarning
 from testing.hunt.fleet import MINUTE
+from testing.hunt.readings import Readings
 from testing.hunt.rules import Broken
-from testing.hunt.truth import READY_FINDINGS, Truth
+from testing.hunt.truth import Truth
 
 CHECKS = (
-    DownNodesGoInTime,
-    checks.AfterBlindness,
-    checks.Blackouts,
+    deadlines.DownNodesGoInTime,
+    deadlines.FlappersGo,
     checks.NotBeforeItsTime,
     checks.DrainsEnd,
     checks.BlipsEnd,
@@ -25,35 +27,30 @@ CHECKS = (
     checks.NoInstanceIsForgotten,
     rule_checks.WhatWorksIsKept,
     rule_checks.RebootsComeFirst,
-    rule_checks.OnlyItsOwnGoAlong,
-    rule_checks.AWarningComesFirst,
+    rule_checks.FewGoAlong,
+    mark_checks.WhatIsKeptIsMarked,
+    mark_checks.MarksComeOff,
 )
-_CHURN_WINDOW, _REMIND_EVERY = 181 * MINUTE, 240 * MINUTE
+_REMIND_EVERY = 240 * MINUTE
 
 
-def _is_plain(rules):
-    """One rule serves all nodes, and keeps none."""
-    return not rules.dev_rule and "notify" not in (rules.action, rules.blackout)
-
-
-class Oracle:
+class Oracle(Readings):
     def __init__(self, rules, clock, meter, repair):
-        self.rules, self.meter, self.repair = rules, meter, repair
+        super().__init__(rules, clock, meter, repair)
         self.acts = []  # (time, act, server)
         self.tally = Counter()  # how often each promise was put to the test
         self.incident = None  # the id in the latest mail
-        self.open_since = None
-        self.truths = {}
-        self.clock = clock
-        self.last_sight = self.troubled = self.paused_until = self._resumed = self.last_mail = -inf
+        self.meddled = -inf  # when something other than the backstop last changed a server, a setting or a brake
+        self.is_power_read = True  # in this round
+        self.last_sight = self.paused_until = self._resumed = self.last_mail = -inf
         self.step_began = 0
         self._restless = self.troubled_for_all = self.rescheduled = -inf
         self._saw_overdue, self._closed = False, True
-        self._guarded_acts, self._tripped = [], False
-        self._has_been_plain = _is_plain(rules)
+        self._guarded_acts, self._tripped, self._surely_led = [], False, []
         self._is_quiet = False  # the latest mail said that the next may be a reminder
         self.caps = pool_checks.CapsAreOursToChange(self)
-        self._checks = [*(check(self) for check in CHECKS), self.caps]
+        self.blackouts, self.doubts = Blackouts(self), DoubtNeedsAWarning(self)
+        self._checks = [self.blackouts, self.doubts, *(check(self) for check in CHECKS), self.caps]
 
     # What the world tells it
 
@@ -61,11 +58,20 @@ class Oracle:
         if server not in self.truths:
             self.truths[server] = Truth(server, self.rules)
         self.truths[server].changed(self.clock())
-        self._has_been_plain &= server.working_since is None
-        dark = darkness.possible_places({one: truth.standing for one, truth in self.truths.items()})
-        for truth in self.truths.values():
-            truth.may_be_in_blackout |= truth.standing != darkness.WELL and not dark.isdisjoint(truth.server.places)
+        self.meddled = self.meddled if by_us else self.clock()
         self._tell("changed", server, by_us)
+
+    def glimpsed(self):
+        """A probe has listed the Nodes, whatever became of it then."""
+        self._tell("glimpsed")
+
+    def power_asked_for(self, *, is_answered, is_last):
+        self.is_power_read &= is_answered
+        self._tell("power_asked_for", is_answered, is_last)
+
+    def annotated(self, server, patch):
+        """Call it before the marks change."""
+        self._tell("annotated", server, patch)
 
     def sighted(self):
         """A probe has run from end to end with no trouble."""
@@ -79,6 +85,8 @@ class Oracle:
     def trouble(self, lasting=0, *, only_with_claims=False):
         self.troubled = max(self.troubled, self.clock() + lasting)
         self.troubled_for_all = self.troubled_for_all if only_with_claims else self.troubled
+        for truth in self.truths.values():  # it may make a gap, or leave power unread
+            truth.doubted = self.troubled + MINUTE
         self._tell("disturbed")
 
     def outage(self, what, *, began):
@@ -90,7 +98,7 @@ class Oracle:
 
     def paused(self, until):
         self._resumed = self.clock() if self.paused_until > self.clock() else self._resumed
-        self.paused_until = until
+        self.paused_until, self.meddled = until, self.clock()
         self._tell("disturbed")
 
     def settings_changed(self, rules):
@@ -99,7 +107,7 @@ class Oracle:
             self._tell("disturbed")
         else:
             self.trouble()
-        self.rules, self._has_been_plain = rules, self._has_been_plain and _is_plain(rules)
+        self.rules, self.meddled = rules, self.clock()
         for truth in self.truths.values():
             if not self.is_watched(truth.server):
                 truth.forget_sightings()
@@ -109,7 +117,9 @@ class Oracle:
         self._tell("disturbed")
 
     def quarantine_recorded(self, server):
-        self.truths[server].quarantined = True
+        truth = self.truths[server]
+        self.require(server.is_fault_known or truth.quarantined, f"{server.name} is quarantined for an unknown fault")
+        truth.quarantined = True
         self.changed(server)
 
     def quarantine_dropped(self, server):
@@ -137,8 +147,15 @@ class Oracle:
     def round_begins(self):
         now = self.step_began = self.clock()
         self._saw_overdue = any(self.may_be_overdue(truth, now) for truth in self.truths.values())
+        self.is_power_read = True
+        for truth in self.truths.values() if self.rules.dry_run else ():  # it records no intent
+            self._note_lead(truth)
         self._note_unrest(now)
         self._tell("round_begins")
+
+    def _note_lead(self, truth):
+        if self.may_be_overdue(truth, self.clock()):
+            self.led[truth.server.pool] = self.clock()
 
     def receipt_offered(self, server):
         self.truths[server].has_receipt = True
@@ -147,6 +164,7 @@ class Oracle:
         truth, now = self.truths[server], self.clock()
         truth.first_step = now if truth.first_step is None else truth.first_step
         truth.tried = now
+        self._note_lead(truth)
         if truth.tried_ready is None and server.node and not server.is_down:
             truth.tried_ready = now
 
@@ -175,14 +193,14 @@ class Oracle:
             require(not is_rebooting, "Karpenter is rebooting it")
             require(truth.has_receipt, "no receipt came first")
             if act == "quarantine":
-                require(
-                    self.rules.quarantine and truth.times["degraded"].failed and not server.is_down, "it is not to be"
-                )
+                is_degraded = truth.times["degraded"].failed and not server.is_down
+                require(self.rules.quarantine and is_degraded, "it is not to be")
             else:
                 self._check_step(act, truth, now, require)
                 self._tell("step", server, require)
                 self._tell("action", act, server, require)
             self._count_for_breaker(truth, now, require)
+        truth.rebooted = now if act == "reboot" else truth.rebooted
         self.acts.append((now, act, server))
         self._tell("acted", act, server)
 
@@ -200,6 +218,8 @@ class Oracle:
             if server.node and not server.is_down:
                 told = server.cordoned or server.claim_deleted is not None or not self.rules.drain_grace
                 require(told and now >= truth.first_step + self.rules.drain_grace, "it had no time to drain")
+        self._note_lead(truth)
+        self._surely_led += [(now, server)] if truth.overdue_by < now and truth.is_surely_down else []
         if act in ("terminate", "delete-claim"):
             truth.removed = now
 
@@ -248,10 +268,9 @@ class Oracle:
         if truth.onset is not None and truth.onset < began and (server.node or truth.is_surely_down):
             self.require(not all_clear, f"all clear while {server.name} is down")
             is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
-            # One that has failed in this incident before may be left to open the next, and so may one that went unseen.
-            may_wait = truth.down.spells_since(self.open_since) > 1 or self.was_troubled(began - truth.onset)
-            # Nor does one keep it open whose rule has had no node to remove.
-            may_wait |= truth.floor < self.rules.of(server).alert_after and not self._has_been_plain
+            led = (at for at, one in self._surely_led if one.pool == server.pool and at >= self.open_since)
+            is_awaited = truth.overdue_by < began or any(truth.onset + MINUTE < at for at in led)
+            may_wait = not is_awaited or self.was_troubled(began - truth.onset)
             self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")
         if self.troubled < began and self.paused_until < began and not self.rules.dry_run:
             stamped = server.has_claim and server.stamp and server.claim_deleted is None
@@ -289,7 +308,7 @@ class Oracle:
         return troubled + 2 * longest + 2 * MINUTE
 
     def _note_unrest(self, now):
-        if self.may_churn() or any(self._may_keep_it_open(truth, now) for truth in self.truths.values()):
+        if self.may_churn() or any(self.may_keep_it_open(truth, now) for truth in self.truths.values()):
             self._restless = now
 
     def awaits_something(self):
@@ -303,73 +322,15 @@ class Oracle:
 
     def _is_stuck(self, truth):
         braked = self._tripped and self.rules.guards == "all" and truth.tried is None
-        return (
-            braked
-            or self.rules.dry_run
-            or self.rules.of(truth.server).action == "notify"
-            or truth.server.kind in NEVER_REMOVED
-        )
+        return braked or self.rules.dry_run or self.is_only_mailed(truth) or truth.server.kind in NEVER_REMOVED
 
     def _may_fall_due(self, truth, now):
         server = truth.server
         is_held = truth.is_surely_held(now + 60 * MINUTE, self.rules)
         return self.is_watched(server) and server.is_running and not is_held and bool(self.suspicions(truth))
 
-    # Reading the truth
-
-    def new_servers(self):
-        now = self.clock()
-        return [server for server, truth in self.truths.items() if now - truth.counts_as_launched(now) <= _CHURN_WINDOW]
-
     def may_churn(self):
         return len(self.new_servers()) >= 3 or self.caps.may_have_one()
-
-    def is_watched(self, server):
-        return server.kind != "hybrid" and (server.kind != "cpu" or self.rules.scope == "all")
-
-    def spared_until(self, truth):
-        return max(truth.spared_until, truth.server.launched + self.rules.boot_grace)
-
-    def suspicions(self, truth):
-        """The failed times of the findings in `remove` that the server may have now."""
-        server = truth.server
-        findings = (("down",) if server.is_down else READY_FINDINGS) if server.node else ("down", "unjoined")
-        return [
-            truth.times[name] for name in findings if name in self.rules.of(server).remove and truth.times[name].failed
-        ]
-
-    def may_be_overdue(self, truth, now):
-        if not self.is_watched(truth.server) or truth.is_surely_held(now, self.rules):
-            return False
-        return any(time.elapsed(now) >= self.rules.of(truth.server).alert_after for time in self.suspicions(truth))
-
-    def may_be_due(self, truth, now):
-        rules = self.rules.of(truth.server)
-        if self.may_be_overdue(truth, now) or self._lost_its_node_to_removal(truth):
-            return True
-        if truth.down not in self.suspicions(truth):
-            return False
-        is_old = (
-            not self.may_churn()
-            and now - self.open_since >= 60 * MINUTE
-            and (truth.first_step or now) >= self.open_since + 60 * MINUTE
-        )
-        return now - truth.down.since >= max(rules.settle, rules.alert_after - rules.repeat_every if is_old else 0)
-
-    def _lost_its_node_to_removal(self, truth):
-        is_wanted = any(finding in self.rules.of(truth.server).remove for finding in truth.lost_node_while)
-        return not truth.server.node and truth.tried_ready is not None and is_wanted
-
-    def _may_keep_it_open(self, truth, now):
-        server = truth.server
-        if self.open_since is None or not server.is_running or now < server.launched + self.rules.boot_grace:
-            return False
-        if not self.is_watched(server) or truth.is_surely_held(now, self.rules):
-            return False
-        return truth.down in self.suspicions(truth) or self.may_be_due(truth, now)
-
-    def was_troubled(self, within):
-        return self.clock() - self.troubled <= within
 
     def _tell(self, event, *details):
         for check in self._checks:

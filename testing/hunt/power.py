@@ -6,7 +6,7 @@ from math import inf
 from testing.hunt.fleet import MINUTE
 
 PERIOD = 5 * MINUTE
-_IDLE, _BUSY = 10, 80  # percent
+_IDLE, _WORKING_ABOVE, _BUSY = 10, 40, 80  # percent
 
 
 @dataclass
@@ -18,6 +18,10 @@ class Meter:
         """The start and the percentage of each point that can be read, oldest first."""
         first, last = int(-(-since // PERIOD)), int((now - self.lag) // PERIOD) - 1
         return [(index * PERIOD, _mean(server, index * PERIOD)) for index in range(first, last + 1)]
+
+    def shows_work(self, server, now):
+        """Some point of the last 20 minutes is high."""
+        return any(percent >= _WORKING_ABOVE for _, percent in self.points(server, now - 20 * MINUTE, now))
 
     def published(self, percent):
         return percent / 100 if self.in_fractions else percent

@@ -36,13 +36,14 @@ from gpu_backstop.core.site import Site
 from gpu_backstop.resource_names import Metric, Variable
 from testing.hunt import services
 from testing.hunt.fleet import EPOCH, MINUTE, moment, written
+from testing.hunt.kube import Kube
 from testing.hunt.rules import Rules
 from testing.hunt.states import Execution, TaskFailed
 from testing.hunt.world import World, policy_of
 
 # `timeout` and `death` strike after the call has taken effect, the others before.
 FAULTS = ("error", "throttle", "timeout", "death", "hang")
-PARTS = ("nodeclaims", "records", "listings", "protection")
+PARTS = ("nodeclaims", "records", "listings", "protection", "marks")
 CALLERS = ("round", "round", "round", "probe", "claim", "mailed", "state-machine")
 
 _ROUND_TIMEOUT = 300
@@ -124,7 +125,7 @@ class Rig(World):
         self.backstop = Backstop(
             policy=self.policy,
             site=Site("prod", "111122223333", "us-east-1", "ledger", "receipts"),
-            cluster=Cluster(services.Kube(self)),
+            cluster=Cluster(Kube(self)),
             instances=Instances(aws, "prod"),
             ledger=Ledger(self.table),
             failures=FailureTable(self.failure_table),
@@ -296,6 +297,10 @@ class Rig(World):
         troubled = part if fault is None and part in self.outages else service
         fault = fault or ("error" if part in self.outages else None)
         with self._atomic:
+            if invocation.caller == "probe" and operation == "list nodes" and fault is None:
+                self.oracle.glimpsed()
+            if invocation.caller == "round" and service == "cloudwatch":
+                self.oracle.power_asked_for(is_answered=fault is None, is_last=operation == "get_metric_data")
             if fault is None:
                 return self._watching(effect)
             invocation.troubled.add(troubled)

@@ -1,41 +1,58 @@
-"""The promises about signs of life, reboots, and the settings that each rule may have."""
+"""The promises about signs of life, reboots, `action` and going along."""
 
 from math import inf
 
 from testing.hunt.checks import Check
 from testing.hunt.fleet import MINUTE
 
-_POINT_IS_READ_AFTER = 16 * MINUTE  # its period begins within 5 minutes, it can be read 10 later, and a probe is late
-
 
 class WhatWorksIsKept(Check):
+    def __init__(self, oracle):
+        super().__init__(oracle)
+        self._working = set()  # at the last reading that a round got, and stored
+        self._read = set()
+
+    def power_asked_for(self, is_answered, is_last):
+        if is_answered and is_last:
+            truths = self.oracle.truths
+            self._read = {server for server, truth in truths.items() if self.oracle.is_kept_as_working(truth)}
+            self._working = set()
+
+    def mail(self, mail):
+        is_stored = mail.kind == "incident" and self.oracle.troubled < self.oracle.step_began
+        self._working = self._read if is_stored else self._working if mail.kind != "clear" else set()
+
+    def changed(self, server, by_us):
+        if not by_us and self.oracle.truths[server].finding != "down":
+            self._working.discard(server)
+
     def step(self, server, require):
-        rules, truth, oracle = self.rules.of(server), self.oracle.truths[server], self.oracle
-        require(rules.action != "notify", "its rule says only to notify")
-        if oracle.troubled < self.now - 2 * _POINT_IS_READ_AFTER:
+        truth, oracle = self.oracle.truths[server], self.oracle
+        require(not oracle.is_only_mailed(truth), "its settings say only to mail about it")
+        if not oracle.was_troubled(32 * MINUTE):
             require(not server.in_standby, "it is in Standby")
             require(not server.is_shifted, "its zone is under a zonal shift")
-            works = server.working_since is not None and not server.is_dead and server.is_down
-            if works and max(server.working_since, truth.onset, server.launched) < self.now - _POINT_IS_READ_AFTER:
-                oracle.tally["working nodes removed in the end"] += 1
-                is_time = truth.down.elapsed(self.now) >= rules.alert_after + rules.spare_working
-                require(is_time or not rules.spare_working, "it still works")
+        if oracle.is_power_read:
+            require(not oracle.is_kept_as_working(truth), "it still works")
+            oracle.tally["working nodes removed in the end"] += oracle.is_working(truth)
+        elif server in self._working and not server.is_dead:
+            require(not oracle.has_time_to_work(truth), "it worked at the last reading")
 
 
 class RebootsComeFirst(Check):
     def __init__(self, oracle):
         super().__init__(oracle)
-        self._rebooted, self._touched = {}, set()
+        self._touched = set()
 
     def action(self, act, server, require):
-        rebooted, truth = self._rebooted.get(server, -inf), self.oracle.truths[server]
+        truth = self.oracle.truths[server]
+        rebooted = truth.rebooted
         is_untroubled = self.oracle.troubled == -inf
         wants_one = self.rules.of(server).action == "reboot" and server.kind != "auto"
         if act == "reboot":
             require(wants_one and truth.down.failed, "it is not to be rebooted")
             require(self.now >= rebooted + 24 * 60 * MINUTE, "it was rebooted less than a day ago")
             require(not (server.is_dead and is_untroubled), "its host is dead")
-            self._rebooted[server] = self.now
             return
         is_same_failure = server.is_down and truth.onset <= rebooted and server.launched < rebooted
         require(not (is_same_failure and is_untroubled) or self.now >= rebooted + 20 * MINUTE, "it is rebooting")
@@ -44,39 +61,25 @@ class RebootsComeFirst(Check):
         self._touched.add(server)
 
 
-class OnlyItsOwnGoAlong(Check):
-    """A node that is not overdue has the long wait, unless an overdue node of its own rule takes it along."""
+class FewGoAlong(Check):
+    """Before its long wait is over, a node goes only after a step in its own pool, and if nothing speaks for it."""
 
     def __init__(self, oracle):
         super().__init__(oracle)
-        self._rules = set()
-
-    def round_begins(self):
-        oracle = self.oracle
-        self._rules = self._rules if oracle.open_since is not None or oracle.troubled > -inf else set()
-        overdue = (server for server, truth in oracle.truths.items() if oracle.may_be_overdue(truth, self.now))
-        self._rules |= {self.rules.name_of(server) for server in overdue if self.rules.of(server).action != "notify"}
+        self._stepped = {}  # by pool: on an overdue node
 
     def step(self, server, require):
-        rules, truth = self.rules.of(server), self.oracle.truths[server]
-        if server.is_down and truth.first_step == self.now and not self.oracle.may_be_overdue(truth, self.now):
-            is_taken_along = self.rules.name_of(server) in self._rules or self.oracle.troubled > -inf
-            if (
-                not is_taken_along
-                or server.kind == "reserved"
-                or (server.cordoned == "maintenance" and not server.twin)
-            ):
-                self.oracle.tally["long waits"] += 1
-                require(self.now - truth.down.since >= rules.alert_after - rules.repeat_every, "it had no long wait")
-
-
-class AWarningComesFirst(Check):
-    def __init__(self, oracle):
-        super().__init__(oracle)
-        self._named = set()
-
-    def mail(self, mail):
-        self._named |= {server for server in self.oracle.truths if server.id in mail.body}
-
-    def step(self, server, require):
-        require(not self.rules.of(server).warn_after or server in self._named, "no mail has warned of it")
+        oracle, truth = self.oracle, self.oracle.truths[server]
+        if oracle.may_be_overdue(truth, self.now):
+            self._stepped[server.pool] = self.now
+        elif server.is_down and truth.first_step == self.now:
+            if self.now - truth.down.since >= self.rules.of(server).long_wait:
+                oracle.tally["long waits"] += 1
+                return
+            oracle.tally["nodes that went along"] += 1
+            stepped = self._stepped.get(server.pool, -inf)
+            require(stepped >= max(self.now - 60 * MINUTE, oracle.open_since), "no step in its pool takes it along")
+            require(server.kind != "reserved", "it is reserved, and had no long wait")
+            require(server.cordoned != "maintenance" or server.twin, "it is cordoned, and had no long wait")
+            require(truth.was_ready, "it has never been Ready, and had no long wait")
+            require(not (oracle.is_power_read and oracle.is_working(truth)), "it is busy, and had no long wait")

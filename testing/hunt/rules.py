@@ -29,7 +29,7 @@ class Rules:
     blackout: str = "remove"
     churn: str = "notify"
     warn_after: int | None = None
-    spare_working: int = 120 * MINUTE
+    spare_working: int = 8 * 60 * MINUTE
     dev_rule: tuple = ()  # pairs of key and value, for the servers that have the label `DEV`
 
     def of(self, server):
@@ -39,5 +39,10 @@ class Rules:
     def longest_deadline(self):
         return max(self.alert_after, dict(self.dev_rule).get("alert_after", 0))
 
-    def name_of(self, server):
-        return "dev" if self.dev_rule and server.is_dev else "default"
+    @property
+    def long_wait(self):
+        return max(self.settle, self.alert_after - self.repeat_every)
+
+    @property
+    def removes_nodes(self):
+        return not self.dry_run and {self.action, dict(self.dev_rule).get("action", self.action)} != {"notify"}

@@ -1,4 +1,4 @@
-"""In-memory stand-ins for `Kube`, `Table` and the boto3 clients. Each call goes through the rig, which may break it."""
+"""In-memory stand-ins for `Table` and the boto3 clients. Each call goes through the rig, which may break it."""
 
 from fnmatch import fnmatch
 from functools import wraps
@@ -7,10 +7,7 @@ from types import SimpleNamespace
 import msgspec
 from botocore.exceptions import ClientError
 
-from gpu_backstop.adapters.kube_http import Conflict, NotFound
-from gpu_backstop.core.alerts.outages import ReadFailureCause
-from testing.hunt.fleet import CORDONED_FOR, EPOCH, MINUTE, STAMP, moment, written
-from testing.hunt.pools import MARK
+from testing.hunt.fleet import EPOCH, MINUTE, moment, written
 
 _EC2_FORGETS_AFTER = 60 * MINUTE
 
@@ -33,84 +30,6 @@ class _Service:
 
     def get_paginator(self, operation):
         return SimpleNamespace(paginate=lambda **parameters: [getattr(self, operation)(**parameters)])
-
-
-class Kube(_Service):
-    name = "kubernetes"
-
-    def items(self, path, **query):
-        kind, selector = path.rpartition("/")[2], query.get("fieldSelector")
-
-        def listing():
-            found = [manifest for _, manifest in self._objects(kind)]
-            named = [one for one in found if selector in (None, f"metadata.name={one['metadata']['name']}")]
-            return list(map(msgspec.json.encode, named))
-
-        return self.rig.call(self.name, f"list {kind}", listing, "nodeclaims" if kind == "nodeclaims" else None)
-
-    def items_as(self, _type, path):
-        return self.items(path)
-
-    def request(self, method, path, *, body=None):
-        kind, name = path.split("/")[-2:]
-        return self.rig.call(self.name, f"{method.lower()} {kind}", lambda: self._serve(method, kind, name, body))
-
-    def _objects(self, kind):
-        for server in self.rig.fleet.servers:
-            if kind == "nodeclaims" and server.has_claim:
-                yield server, server.as_claim()
-            elif kind == "nodes":
-                nodes = [server.as_node()] if server.node else []
-                nodes += [server.as_twin()] if server.twin else []
-                yield from ((server, node) for node in (reversed(nodes) if server.twin_serial % 2 else nodes))
-
-    def _find(self, kind, name):
-        return next((pair for pair in self._objects(kind) if pair[1]["metadata"]["name"] == name), (None, None))
-
-    def _serve(self, method, kind, name, body):
-        if kind == "nodepools":
-            return self._serve_pool(next(pool for pool in self.rig.pools.values() if pool.name == name), body)
-        server, manifest = self._find(kind, name)
-        if server is None:
-            raise NotFound(ReadFailureCause.API_ERROR, "HTTP 404")
-        if method != "GET":
-            stored, read = manifest["metadata"], body.get("preconditions") or body["metadata"]
-            if (read["uid"], read["resourceVersion"]) != (stored["uid"], stored["resourceVersion"]):
-                raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
-            self._write(method, kind, server, read.get("annotations"))
-            manifest = self._find(kind, name)[1]
-        return msgspec.json.encode(manifest)
-
-    def _serve_pool(self, pool, patch):
-        if patch:
-            if patch["metadata"]["resourceVersion"] != str(pool.version):
-                raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
-            [(limit, value)] = patch["spec"]["limits"].items() if "spec" in patch else [(pool.limit, pool.value)]
-            assert limit == pool.limit
-            self.rig.change_pool(pool, value and int(value), patch["metadata"]["annotations"][MARK])
-        return msgspec.json.encode(pool.as_node_pool(self.rig.fleet))
-
-    def _write(self, method, kind, server, annotations):
-        rig = self.rig
-        match method, kind:
-            case "DELETE", "nodes":
-                rig.act("delete-node", server)
-                rig.fleet.loses_its_node(server)
-            case "DELETE", "nodeclaims":
-                assert server.claim_deleted is None, "deleted twice"
-                assert server.stamp, "deleted with no end to its drain"
-                rig.act("delete-claim", server)
-                rig.fleet.change(server, claim_deleted=rig.now)
-            case "PATCH", "nodes" if not annotations:
-                rig.act("taint", server)
-                rig.fleet.change(server, is_tainted=True)
-            case "PATCH", "nodes":
-                rig.act("quarantine" if annotations[CORDONED_FOR] == "quarantine" else "cordon", server)
-                rig.fleet.change(server, cordoned=annotations[CORDONED_FOR])
-            case "PATCH", "nodeclaims":
-                if annotations[STAMP]:
-                    rig.act("stamp", server)
-                rig.fleet.change(server, stamp=annotations[STAMP])
 
 
 class Table(_Service):

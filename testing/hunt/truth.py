@@ -2,12 +2,12 @@
 
 from math import inf
 
-from testing.hunt.darkness import DARK, UNCLEAR, WELL
 from testing.hunt.fleet import MINUTE
 
 # A probe comes each minute, and may be this late before it counts as missed. So long a recovery can go unseen.
 SAMPLING = 110
 READY_FINDINGS = ("degraded", "no-gpu")
+WELL, DARK, UNCLEAR = "well", "dark", "unclear"
 
 
 class FailedTime:
@@ -18,7 +18,6 @@ class FailedTime:
         self.since = None  # of the present spell, ignoring recoveries that are too short to be seen
         self._recovery = recovery
         self._banked, self._changed = 0, -inf
-        self._recoveries = []
 
     def turn(self, failed, now):
         if failed == self.failed:
@@ -29,14 +28,10 @@ class FailedTime:
             self.since = self.since if well_for <= SAMPLING else now
         else:
             self._banked = self.elapsed(now)
-            self._recoveries.append(now)
         self.failed, self._changed = failed, now
 
     def elapsed(self, now):
         return self._banked + now - self._changed
-
-    def spells_since(self, time):
-        return sum(recovery >= time for recovery in self._recoveries) + self.failed
 
     def may_seem_failed(self, now):
         return self.failed or now - self._changed <= SAMPLING
@@ -58,9 +53,13 @@ class Truth:
         self.quarantined = False
         self.tried = self.tried_ready = self.first_step = self.removed = None
         self.lost_node_while = ()  # the findings that it had as its Node went
-        self.has_receipt = self.counted = self.may_be_in_blackout = False
+        self.has_receipt = self.counted = False
+        self.rebooted = -inf  # by the backstop
+        self.may_have_failed_since = self.may_be_dark_since = inf  # in this failure, however often it flapped
+        self.doubted = -inf  # when a doubt other than a blackout last may have begun
+        self.standing, self.stands_since = None, 0  # how it counts towards a blackout
         self.mailed = -inf
-        self._was_ready, self._went = False, inf
+        self.was_ready, self._went = False, inf
         self._had_a_node = False  # when a probe last saw it
         self._node, self._was_in_standby, self._floor_is_stale = server.node, False, False
         # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
@@ -72,14 +71,35 @@ class Truth:
         return self.times["down"]
 
     @property
-    def standing(self):
-        """How it counts towards a blackout."""
+    def finding(self):
+        """The one that the backstop must see in it."""
         server = self.server
+        if not server.is_running or server.twin:
+            return None
+        if server.is_down or not server.node:
+            return "down" if server.node or self.is_surely_down else None
+        return next((finding for finding in READY_FINDINGS if self.times[finding].failed), None)
+
+    @property
+    def has_failed(self):
+        return self.server.twin or any(time.failed for time in self.times.values())
+
+    @property
+    def may_be_in_doubt(self):
+        return self.may_be_dark_since < inf or self.doubted >= self.may_have_failed_since
+
+    def _stand(self, now):
+        server = self.server
+        is_plain = not (server.twin or server.in_standby or server.kind == "hybrid")
         if not server.is_running:
-            return UNCLEAR if server.node else None
-        if server.twin or not server.node or not self._was_ready or server.kind == "hybrid":
-            return UNCLEAR
-        return DARK if server.is_down else WELL
+            standing = UNCLEAR if server.node and server.kind == "hybrid" else None
+        elif is_plain and server.node and not server.is_down:
+            standing = WELL
+        else:
+            is_old = max(server.joined, server.launched) < 0  # a new one may not have been seen Ready
+            standing = DARK if is_plain and is_old and self.finding == "down" else UNCLEAR
+        began = self.stands_since if standing == self.standing else now
+        self.standing, self.stands_since = standing, max(began, server.ready_since)
 
     def changed(self, now):
         server = self.server
@@ -87,13 +107,19 @@ class Truth:
             self.lost_node_while = [finding for finding in READY_FINDINGS if self.times[finding].may_seem_failed(now)]
             self._kept_hold = max(self._kept_hold, self._least_hold)
         self._node = server.node
-        self._was_ready |= server.ready == "True"
+        self.was_ready |= server.ready == "True"
         self._went = inf if server.is_running else min(self._went, now)
         if all(self.times[finding].has_cleared(now) for finding in READY_FINDINGS) and server.node:
             self.tried_ready = None
         if all(time.has_cleared(now) for time in self.times.values()) and server.claim_deleted is None:
             self.first_step = None
+        if all(time.has_cleared(now) for time in self.times.values()):
+            self.may_have_failed_since = self.may_be_dark_since = inf
+        has_relapsed = server.is_down and not self.down.failed and not self.down.has_cleared(now)
         self._turn_times(now)
+        self.may_have_failed_since = min(self.may_have_failed_since, now if self.has_failed else inf)
+        if has_relapsed and not self.may_be_in_doubt:
+            self.doubted = now
         self._turn_holds()
         if not server.is_running or (server.kind == "copied" and not server.node):
             self.onset, self.floor, self.overdue_by, self.seen_down = None, 0, inf, -inf
@@ -106,6 +132,8 @@ class Truth:
             self.floor, self.overdue_by, self._floor_is_stale = 0, inf, True
         self._was_in_standby = server.in_standby
         rebooted = 0 if server.rebooting_since is None else server.rebooting_since + 30 * MINUTE
+        self._stand(now)
+        self.doubted = now if self.spared_until == inf else self.doubted
         self.spared_until = max(min(self.spared_until, now), self._outlived_hold, self._hold, server.tag_until or 0)
         self.spared_until = max(self.spared_until, rebooted, inf if self._was_labelled or is_set_aside else 0)
 
@@ -142,6 +170,7 @@ class Truth:
         elif self._had_a_node and now - previous > max(rules.recovery, SAMPLING):
             self.onset, self.seen_down = None, -inf  # for all that can be seen, it recovered before its Node went
         self._had_a_node = bool(server.node or server.twin)
+        self._stand(now)
         if now - self.seen_down >= rules.recovery + (MINUTE if now - previous <= MINUTE else 0):
             self.floor, self.overdue_by = 0, inf
         if self.onset is None:
@@ -172,7 +201,7 @@ class Truth:
     def counts_as_launched(self, now):
         """For churn. One that never worked, and was kept for long, counts from an hour before it went."""
         launched = self.server.launched
-        return launched if self._was_ready else max(launched, min(self._went, now) - 60 * MINUTE)
+        return launched if self.was_ready else max(launched, min(self._went, now) - 60 * MINUTE)
 
     def is_surely_held(self, now, rules):
         server = self.server
