@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Mapping
 from html import escape
 
-from benchmarks.replay.contest import Entrant
-from benchmarks.replay.episodes import Kind
+from benchmarks.replay.designs import Entrant
+from benchmarks.replay.episodes import OF_THE_TRACE, OF_WORKING_NODES, Kind
 from benchmarks.replay.play import Score
 from benchmarks.replay.report import say_hours
+from benchmarks.replay.targets import Scores, cost
 
 _TITLE = "What each kind of failure costs (modelled)"
 _SUBTITLE = "Failed GPU node-hours billed, or working nodes destroyed. Shorter is better. Each panel has its own scale."
 _CREDIT = "* From the InfiniteHBD trace (Shou et al., 2025). The rest are assumed, as is the GPU power metric."
-_OF_THE_TRACE = (Kind.SILENT, Kind.SILENT_NO_REPAIR, Kind.BROKEN_GPU, Kind.BROKEN_GPU_NO_REPAIR)
-_OF_WORKING_NODES = (Kind.PARTITION, Kind.PLANNED_REBOOT)
 _STYLE = """
 text { font-size: 14px; font-family: system-ui, -apple-system, 'Segoe UI', Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 19px } .title, .strong { font-weight: 600 } .note { font-size: 12px; fill: #59636e }
@@ -29,7 +28,7 @@ _PANEL_WIDTH, _PANEL_HEIGHT, _LONGEST_BAR = 256, 100, 150
 _WIDTH = 2 * _MARGIN + _COLUMNS * _PANEL_WIDTH
 
 
-def draw(scores: Mapping[Kind, Mapping[Entrant, Score]]) -> str:
+def draw(scores: Scores) -> str:
     """The legend takes the first panel's place."""
     height = _TOP + (len(scores) // _COLUMNS + 1) * _PANEL_HEIGHT + 18
     lines = [
@@ -49,9 +48,9 @@ def draw(scores: Mapping[Kind, Mapping[Entrant, Score]]) -> str:
 
 
 def _panel(x: int, y: int, kind: Kind, scores: Mapping[Entrant, Score]) -> Iterator[str]:
-    yield _text(x, y, kind + " *" * (kind in _OF_THE_TRACE), "strong")
-    counts_nodes = kind in _OF_WORKING_NODES
-    values = {entrant: score.destroyed if counts_nodes else score.billed_minutes for entrant, score in scores.items()}
+    yield _text(x, y, kind + " *" * (kind in OF_THE_TRACE), "strong")
+    counts_nodes = kind in OF_WORKING_NODES
+    values = {entrant: cost(kind, score) for entrant, score in scores.items()}
     for row, (entrant, value) in enumerate(values.items(), start=1):
         width = round(_LONGEST_BAR * value / max(1, *values.values()))
         label = f"{value:,} destroyed" if counts_nodes else f"{say_hours(value)} h"

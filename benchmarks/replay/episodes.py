@@ -1,30 +1,26 @@
-"""What befalls a pool: the trace's faults, and the failures that we assume. Times are minutes."""
+"""The kinds of failure, and the episodes of each: the trace's faults, and those that we assume."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
-from itertools import product
 from random import Random
 
-from benchmarks.replay.trace import DAY, HOUR, SERVERS, Fault, Symptom
+from benchmarks.replay import assumed
+from benchmarks.replay.model import LONGEST_FAULT, POOL_SIZE, Episode
+from benchmarks.replay.trace import HOUR, SERVERS, Fault, Symptom
 
-POOL_SIZE = 16
-LONGEST_FAULT = 8 * HOUR  # by then a person has dealt with a fault of the trace
 APART = HOUR  # a pool's faults that are further apart than this are separate episodes
-MENDED_AFTER = (2 * HOUR, 8 * HOUR, DAY)  # a bad AMI, or a dead Karpenter
-BAD_AMI_NODES = (2, 8)  # under and over the 20% at which Karpenter's repair stops
-STORM_LENGTHS = (20, 40, 3 * HOUR, 12 * HOUR)
-STORMS_OF_A_LENGTH = 3
-STORM_ONSET = 10
-PARTITION_LENGTHS = (20, 40, HOUR, 2 * HOUR, 6 * HOUR)
-PARTITION_NODES = (1, 8, 16)
-ROLLING_REBOOTS = ((10, 15), (15, 5), (50, 10))  # how long each node is down, and how soon the next one follows
 
 
 class Kind(StrEnum):
     SILENT = "Silent nodes"
     SILENT_NO_REPAIR = "Silent nodes, repair off"
-    STORM = "Half a pool goes silent"
+    SILENT_PODS_MOVE = "Silent nodes, pods move"
+    STORM = "Storm"
+    STORM_PODS_MOVE = "Storm, pods move"
+    SMALL_STORM_PODS_MOVE = "Small storm, pods move"
+    STAGGERED = "Staggered storm"
+    STAGGERED_NO_REPAIR = "Staggered storm, repair off"
     BROKEN_GPU = "Broken GPUs"
     BROKEN_GPU_NO_REPAIR = "Broken GPUs, repair off"
     NEVER_READY = "Bad AMI, never Ready"
@@ -32,47 +28,60 @@ class Kind(StrEnum):
     DEAD_AND_SILENT = "Karpenter dead, silent node"
     DEAD_AND_BROKEN_GPU = "Karpenter dead, broken GPU"
     PARTITION = "Partitions"
+    PARTITION_PODS_MOVE = "Partitions, pods move"
+    PARTITION_CHECKPOINTS = "Partitions, checkpoints"
+    LONG_PARTITION = "Partitions of 12 hours"
+    BLIPS_ELSEWHERE = "Blips in another pool"
+    BLIPS_NEXT_DOOR = "Blips in the same pool"
     PLANNED_REBOOT = "Planned reboots"
 
 
-@dataclass(frozen=True, slots=True)
-class BadAmi:
-    """The pool lacks so many nodes at minute 0, and none that it launches works until the AMI is mended."""
-
-    nodes: int
-    registers: bool
-    mended_at: int
-
-
-@dataclass(frozen=True, slots=True)
-class Episode:
-    """One pool, from its first failure until it is whole again. In its faults, `server` is a place in the pool."""
-
-    faults: tuple[Fault, ...] = ()
-    bad_ami: BadAmi | None = None
-    repair: bool = True
-    karpenter_back_at: int = 0
-
-    @property
-    def mended_at(self) -> int:
-        return self.bad_ami.mended_at if self.bad_ami else self.karpenter_back_at
+SILENT_IN_THE_TRACE = (Kind.SILENT, Kind.SILENT_NO_REPAIR, Kind.SILENT_PODS_MOVE)
+STORMS = (Kind.STORM, Kind.STORM_PODS_MOVE, Kind.SMALL_STORM_PODS_MOVE, Kind.STAGGERED, Kind.STAGGERED_NO_REPAIR)
+PLAINLY_SILENT = (*SILENT_IN_THE_TRACE, *STORMS)
+LOOPS = (Kind.NEVER_READY, Kind.NEVER_REGISTERS)
+KARPENTER_DEAD = (Kind.DEAD_AND_SILENT, Kind.DEAD_AND_BROKEN_GPU)
+SHORT_PARTITIONS = (Kind.PARTITION, Kind.PARTITION_PODS_MOVE, Kind.PARTITION_CHECKPOINTS)
+BLIPS = (Kind.BLIPS_ELSEWHERE, Kind.BLIPS_NEXT_DOOR)
+OF_WORKING_NODES = (*SHORT_PARTITIONS, Kind.LONG_PARTITION, *BLIPS, Kind.PLANNED_REBOOT)
+OF_THE_TRACE = (*SILENT_IN_THE_TRACE, Kind.BROKEN_GPU, Kind.BROKEN_GPU_NO_REPAIR)
 
 
 def episodes(trace: Sequence[Fault], seed: int) -> dict[Kind, list[Episode]]:
     silent, broken = (_of_trace(trace, symptom, seed) for symptom in (Symptom.SILENT, Symptom.BROKEN_GPU))
+    storms, staggered = assumed.storms(seed, assumed.SUDDEN), assumed.storms(seed, assumed.STAGGERED)
+    partitions = assumed.partitions(assumed.SHORT_PARTITIONS)
     return {
         Kind.SILENT: silent,
-        Kind.SILENT_NO_REPAIR: [replace(episode, repair=False) for episode in silent],
-        Kind.STORM: _storms(seed),
+        Kind.SILENT_NO_REPAIR: _without_repair(silent),
+        Kind.SILENT_PODS_MOVE: _with_moving_pods(silent),
+        Kind.STORM: storms,
+        Kind.STORM_PODS_MOVE: _with_moving_pods(storms),
+        Kind.SMALL_STORM_PODS_MOVE: _with_moving_pods(assumed.storms(seed, assumed.SUDDEN, assumed.BLOCKS_REPAIR)),
+        Kind.STAGGERED: staggered,
+        Kind.STAGGERED_NO_REPAIR: _without_repair(staggered),
         Kind.BROKEN_GPU: broken,
-        Kind.BROKEN_GPU_NO_REPAIR: [replace(episode, repair=False) for episode in broken],
-        Kind.NEVER_READY: _bad_amis(registers=True),
-        Kind.NEVER_REGISTERS: _bad_amis(registers=False),
-        Kind.DEAD_AND_SILENT: _with_karpenter_dead(Symptom.SILENT),
-        Kind.DEAD_AND_BROKEN_GPU: _with_karpenter_dead(Symptom.BROKEN_GPU),
-        Kind.PARTITION: _partitions(),
-        Kind.PLANNED_REBOOT: _planned_reboots(),
+        Kind.BROKEN_GPU_NO_REPAIR: _without_repair(broken),
+        Kind.NEVER_READY: assumed.bad_amis(registers=True),
+        Kind.NEVER_REGISTERS: assumed.bad_amis(registers=False),
+        Kind.DEAD_AND_SILENT: assumed.with_karpenter_dead(Symptom.SILENT),
+        Kind.DEAD_AND_BROKEN_GPU: assumed.with_karpenter_dead(Symptom.BROKEN_GPU),
+        Kind.PARTITION: partitions,
+        Kind.PARTITION_PODS_MOVE: _with_moving_pods(partitions),
+        Kind.PARTITION_CHECKPOINTS: assumed.partitions_with_checkpoints(seed),
+        Kind.LONG_PARTITION: assumed.partitions(assumed.LONG_PARTITIONS),
+        Kind.BLIPS_ELSEWHERE: assumed.blips(seed, in_another_pool=True),
+        Kind.BLIPS_NEXT_DOOR: assumed.blips(seed, in_another_pool=False),
+        Kind.PLANNED_REBOOT: assumed.planned_reboots(),
     }
+
+
+def _without_repair(some: Sequence[Episode]) -> list[Episode]:
+    return [replace(episode, repair=False) for episode in some]
+
+
+def _with_moving_pods(some: Sequence[Episode]) -> list[Episode]:
+    return [replace(episode, pods_move=True) for episode in some]
 
 
 def _of_trace(trace: Sequence[Fault], symptom: Symptom, seed: int) -> list[Episode]:
@@ -101,38 +110,3 @@ def _from_zero(run: Sequence[Fault]) -> Episode:
     """With minutes and places counted from 0, so that episodes that are alike are equal, and are played once."""
     zero, servers = run[0].start, list(dict.fromkeys(fault.server for fault in run))
     return Episode(tuple(Fault(f.start - zero, f.end - zero, servers.index(f.server), f.symptom) for f in run))
-
-
-def _storms(seed: int) -> list[Episode]:
-    chance = Random(f"storms {seed}")
-
-    def fault(place: int, length: int) -> Fault:
-        start = chance.randrange(STORM_ONSET)
-        return Fault(start, start + chance.randint(length // 2, length * 3 // 2), place, Symptom.SILENT)
-
-    return [
-        Episode(tuple(fault(place, length) for place in range(POOL_SIZE // 2)))
-        for length in STORM_LENGTHS * STORMS_OF_A_LENGTH
-    ]
-
-
-def _bad_amis(*, registers: bool) -> list[Episode]:
-    return [Episode(bad_ami=BadAmi(nodes, registers, at)) for nodes, at in product(BAD_AMI_NODES, MENDED_AFTER)]
-
-
-def _with_karpenter_dead(symptom: Symptom) -> list[Episode]:
-    return [Episode((Fault(0, at + LONGEST_FAULT, 0, symptom),), karpenter_back_at=at) for at in MENDED_AFTER]
-
-
-def _partitions() -> list[Episode]:
-    return [
-        Episode(tuple(Fault(0, length, place, Symptom.PARTITION) for place in range(nodes)))
-        for nodes, length in product(PARTITION_NODES, PARTITION_LENGTHS)
-    ]
-
-
-def _planned_reboots() -> list[Episode]:
-    return [
-        Episode(tuple(Fault(n * every, n * every + down, n, Symptom.PLANNED_REBOOT) for n in range(POOL_SIZE)))
-        for down, every in ROLLING_REBOOTS
-    ]

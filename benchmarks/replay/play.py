@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from benchmarks.replay.cluster import CLUSTER, Cluster, Unknowns
-from benchmarks.replay.episodes import POOL_SIZE, Episode
+from benchmarks.replay.model import Episode
 from benchmarks.replay.rivals import CountAlarm, Karpenter
 from benchmarks.replay.trace import DAY
 from gpu_backstop.core.policy import Policy
@@ -29,7 +29,7 @@ class Score:
     destroyed: int = 0  # working nodes
     calls_for_action: int = 0
     mails: int = 0
-    lacking_minutes: int = 0  # of places in the pool that have no usable node
+    lacking_minutes: int = 0  # of places that have no usable node
     removed: int = 0
 
 
@@ -38,9 +38,8 @@ def total(scores: Iterable[Score]) -> Score:
 
 
 def play(episode: Episode, design: Design, unknowns: Unknowns) -> Score:
-    nodes = POOL_SIZE - (episode.bad_ami.nodes if episode.bad_ami else 0)
-    cluster = Cluster(design.backstop or Policy(cluster=CLUSTER), unknowns, nodes)
-    actors = [Karpenter(cluster, episode).act]
+    cluster = Cluster(design.backstop or Policy(cluster=CLUSTER), unknowns, episode)
+    actors = [Karpenter(cluster).act]
     actors += [CountAlarm(cluster).act] if design.has_count_alarm else []
     actors += [cluster.probe] if design.backstop else []
     last_start = max((fault.start for fault in episode.faults), default=0)
@@ -56,7 +55,7 @@ def play(episode: Episode, design: Design, unknowns: Unknowns) -> Score:
                 act()
             billing = cluster.billing()
             billed += sum(instance.is_failed for instance in billing)
-            lacking += POOL_SIZE - sum(instance.is_usable for instance in billing)
+            lacking += episode.places - len({instance.place for instance in billing if instance.is_usable})
             if minute >= last_start and _is_at_rest(cluster):
                 return _score(cluster, billed, lacking)
     raise RuntimeError(f"the pool is still not at rest a day after {episode}")
@@ -74,15 +73,16 @@ def _begin(cluster: Cluster, episode: Episode, minute: int) -> None:
 
 
 def _is_at_rest(cluster: Cluster) -> bool:
-    well = [one for one in cluster.billing() if one.is_usable and not one.is_down and one.claim_deleted is None]
-    return len(well) == POOL_SIZE and not cluster.running()
+    billing = cluster.billing()
+    are_well = all(one.is_usable and not one.is_down and one.claim_deleted is None for one in billing)
+    return are_well and len(billing) == cluster.episode.places and not cluster.running()
 
 
 def _score(cluster: Cluster, billed: int, lacking: int) -> Score:
     removed = [instance for instance in cluster.instances if not instance.is_running]
     return Score(
         billed_minutes=billed,
-        destroyed=sum(instance.is_sound for instance in removed),
+        destroyed=sum(instance.is_sound and not instance.is_surplus for instance in removed),
         calls_for_action=sum(mail.action_needed for mail in cluster.mails),
         mails=len(cluster.mails),
         lacking_minutes=lacking,

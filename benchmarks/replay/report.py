@@ -1,75 +1,93 @@
-"""The result as Markdown, as it stands in docs/replay.md."""
+"""The result as Markdown. docs/replay.md holds all of it but the other measures."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from benchmarks.replay.contest import SHARES, Entrant, Outcome
-from benchmarks.replay.episodes import MENDED_AFTER
+from benchmarks.replay.assumed import MENDED_AFTER
+from benchmarks.replay.contest import SHARES, Outcome
+from benchmarks.replay.designs import Entrant
+from benchmarks.replay.episodes import OF_WORKING_NODES, Kind
 from benchmarks.replay.play import Score
+from benchmarks.replay.targets import Scores
 from benchmarks.replay.trace import HOUR, Fault, Symptom
 from benchmarks.results import Result
+
+_Say = Callable[[Score], str]
+_BILLED, _DESTROYED = "Failed node-hours billed", "Working nodes destroyed"
 
 
 def say_hours(minutes: int) -> str:
     return f"{minutes / HOUR:,.0f}" if minutes >= 10 * HOUR or not minutes else f"{minutes / HOUR:.1f}"
 
 
-_Say = Callable[[Score], str]
-_BILLED, _DESTROYED, _LACKING = "Failed node-hours billed", "Working nodes destroyed", "Node-hours with no usable node"
-_MEASURES: dict[str, _Say] = {
-    _BILLED: lambda score: say_hours(score.billed_minutes),
-    _DESTROYED: lambda score: f"{score.destroyed:,}",
-    "Mails that ask for action (all mails)": lambda score: (
-        f"{score.calls_for_action:,}" + (f" ({score.mails:,})" if score.mails != score.calls_for_action else "")
-    ),
-    _LACKING: lambda score: say_hours(score.lacking_minutes),
-}
-
-
-def report(faults: Sequence[Fault], outcome: Outcome, results: Iterable[Result]) -> str:
-    symptoms = Counter(fault.symptom for fault in faults)
-    shares = [f"{share:.0%}" for share in SHARES]
+def report(faults: Sequence[Fault], outcome: Outcome, results: Mapping[Kind, Result]) -> str:
+    symptoms, scores = Counter(fault.symptom for fault in faults), outcome.scores
+    of_failed = {kind: one for kind, one in scores.items() if kind not in OF_WORKING_NODES}
+    of_working = {kind: one for kind, one in scores.items() if kind in OF_WORKING_NODES}
     paragraphs = [
         f"Modelled. Of the trace's {len(faults):,} faults, {symptoms[Symptom.SILENT]:,} are taken as silent nodes and "
         f"{symptoms[Symptom.BROKEN_GPU]:,} as broken GPUs (model-labelled).",
-        "### Targets",
+        _with_targets(of_failed, _BILLED, _billed, results),
+        _with_targets(of_working, _DESTROYED, _destroyed, results),
+        "### What the results depend on",
+        *_sweeps(outcome),
+        "### Other measures",
+        _by_kind(of_working, _BILLED, _billed),
+        _by_kind(of_failed, _DESTROYED, _destroyed),
+        _by_kind(scores, "Mails that ask for action (all mails)", _mails),
+        _by_kind(scores, "Node-hours with no usable node", lambda score: say_hours(score.lacking_minutes)),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _sweeps(outcome: Outcome) -> list[str]:
+    rebooted = outcome.by_reboot_cure.values()
+    return [
         _table(
-            ["Recommended settings, over the count alarm", "Ratio", "Target", ""],
-            ([result.measure, result.measured, result.target, result.verdict] for result in results),
+            ["Defaults, by the length of a checkpoint", *(f"{minutes} min" for minutes in outcome.by_checkpoint)],
+            [["Partitions: working nodes destroyed", *map(_destroyed, outcome.by_checkpoint.values())]],
         ),
-        "### Each kind of failure",
-        *(_by_kind(outcome, measure, say) for measure, say in _MEASURES.items()),
-        "### How soon a person mends it",
         _table(
-            ["Hours billed, recommended over the count alarm", *(f"After {at // HOUR} h" for at in MENDED_AFTER)],
-            ([kind, *(f"{one:.2f}" for one in ratios.values())] for kind, ratios in outcome.by_time_to_mend.items()),
-        ),
-        "### How many nodes have the power metric",
-        _table(
-            ["Partitions, recommended", *shares],
-            [[_DESTROYED, *map(_MEASURES[_DESTROYED], outcome.by_power_metric.values())]],
-        ),
-        "### How many failed nodes draw power to no purpose",
-        _table(
-            ["Half a pool goes silent: hours billed", *shares],
-            ([who, *map(_MEASURES[_BILLED], scores.values())] for who, scores in outcome.by_busy_when_silent.items()),
-        ),
-        "### How many nodes a reboot cures",
-        _table(
-            ["Half a pool goes silent, recommended and `action: reboot`", *shares],
+            ["Defaults, by the share of nodes that", *(f"{share:.0%}" for share in SHARES)],
             [
-                [_BILLED, *map(_MEASURES[_BILLED], outcome.by_reboot_cure.values())],
-                ["Instances replaced", *(f"{score.removed:,}" for score in outcome.by_reboot_cure.values())],
+                ["Have the power metric: destroyed in partitions", *map(_destroyed, outcome.by_power_metric.values())],
+                ["Draw power though failed: hours in storms", *map(_billed, outcome.by_busy_when_silent.values())],
+                ["`action: reboot` cures: hours in storms", *map(_billed, rebooted)],
+                ["`action: reboot` cures: instances replaced", *(f"{score.removed:,}" for score in rebooted)],
             ],
         ),
+        _table(
+            ["Hours, recommended over the count alarm, if mended after", *(f"{at // HOUR} h" for at in MENDED_AFTER)],
+            ([kind, *(f"{one:.2f}" for one in ratios.values())] for kind, ratios in outcome.by_time_to_mend.items()),
+        ),
     ]
-    return "\n\n".join(paragraphs)
 
 
-def _by_kind(outcome: Outcome, measure: str, say: _Say) -> str:
+def _with_targets(scores: Scores, measure: str, say: _Say, results: Mapping[Kind, Result]) -> str:
+    def target(result: Result | None) -> str:
+        return f"{result.verdict}: {result.measure} {result.measured}, {result.target}" if result else ""
+
+    rows = ([kind, *map(say, of_kind.values()), target(results.get(kind))] for kind, of_kind in scores.items())
+    return _table([measure, *Entrant, "Target, over the count alarm"], rows)
+
+
+def _by_kind(scores: Scores, measure: str, say: _Say) -> str:
     """A kind in which every design scores 0 has no row."""
-    rows = ([kind, *map(say, scores.values())] for kind, scores in outcome.scores.items())
-    return _table([measure, *Entrant], (row for row in rows if set(row[1:]) != {"0"}))
+    rows = ([kind, *map(say, of_kind.values())] for kind, of_kind in scores.items())
+    shown = [row for row in rows if set(row[1:]) != {"0"}]
+    return _table([measure, *Entrant], shown) if shown else ""
+
+
+def _billed(score: Score) -> str:
+    return say_hours(score.billed_minutes)
+
+
+def _destroyed(score: Score) -> str:
+    return f"{score.destroyed:,}"
+
+
+def _mails(score: Score) -> str:
+    return f"{score.calls_for_action:,}" + (f" ({score.mails:,})" if score.mails != score.calls_for_action else "")
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,9 +3,10 @@
 # The rig has no annotations.
 # mypy: allow-untyped-calls
 
-from benchmarks.replay.cluster import Cluster, Instance
-from benchmarks.replay.episodes import Episode
-from testing.hunt.fleet import MINUTE
+from math import ceil
+
+from benchmarks.replay.cluster import Cluster, Instance, pool_of
+from testing.hunt.fleet import DO_NOT_DISRUPT, MINUTE, NODE_POOLS
 
 
 class Karpenter:
@@ -16,9 +17,11 @@ class Karpenter:
     REGISTRATION_TIMEOUT = 15
     TOLERATES_NOT_READY = 30
     TOLERATES_BROKEN_GPU = 10
+    PODS_MOVE_AFTER = 5
+    CONSOLIDATES_AFTER = 2
 
-    def __init__(self, cluster: Cluster, episode: Episode) -> None:
-        self._cluster, self._episode = cluster, episode
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._episode = cluster, cluster.episode
 
     def act(self) -> None:
         cluster = self._cluster
@@ -28,8 +31,13 @@ class Karpenter:
         for instance in cluster.billing():
             if instance.boots and instance.claim_deleted is None:
                 self._boot(instance)
-        if self._episode.repair:
-            self._repair()
+        for pool in NODE_POOLS:
+            nodes = [instance for instance in cluster.billing() if instance.node and instance.pool == pool]
+            if self._episode.repair:
+                self._repair(nodes)
+            if self._episode.pods_move:
+                self._move_pods(nodes)
+                self._consolidate([node for node in nodes if not node.boots])
         self._provision()
 
     def _boot(self, instance: Instance) -> None:
@@ -42,23 +50,39 @@ class Karpenter:
         elif not instance.node and self._has_passed(self.REGISTERS_AFTER, instance.launched):
             cluster.fleet.joins_again(instance)
         elif not bad_ami and self._has_passed(self.READY_AFTER, instance.launched):
-            instance.boots = False
-            cluster.fleet.recovers(instance)
+            cluster.put_in_service(instance)
 
-    def _repair(self) -> None:
-        nodes = [instance for instance in self._cluster.billing() if instance.node]
+    def _repair(self, nodes: list[Instance]) -> None:
         unhealthy = [node for node in nodes if node.is_down or node.degraded_since is not None]
         if len(unhealthy) > (len(nodes) + 4) // 5:  # 20%, rounded up
             return
         for node in unhealthy:
             is_broken = self._has_passed(self.TOLERATES_BROKEN_GPU, node.degraded_since)
-            if is_broken or (node.is_down and self._has_passed(self.TOLERATES_NOT_READY, node.ready_since)):
+            is_due = is_broken or (node.is_down and self._has_passed(self.TOLERATES_NOT_READY, node.ready_since))
+            if is_due and not self._cluster.repair.is_kept_off(node):
                 self._cluster.delete(node)
+
+    def _move_pods(self, nodes: list[Instance]) -> None:
+        """The nodes that are then launched for them count towards the 20%."""
+        for node in nodes:
+            has_pods = node.emptied is None and not node.boots
+            if has_pods and node.is_down and self._has_passed(self.PODS_MOVE_AFTER, node.ready_since):
+                node.emptied = self._cluster.now
+
+    def _consolidate(self, nodes: list[Instance]) -> None:
+        """The default budget is 10%, rounded up. Each node that is not Ready uses up one, even the one to be taken."""
+        budget = ceil(len(nodes) / 10) - sum(node.is_down or node.claim_deleted is not None for node in nodes)
+        for node in nodes:
+            may_go = node.claim_deleted is None and DO_NOT_DISRUPT not in node.annotations
+            if budget > 0 and may_go and self._has_passed(self.CONSOLIDATES_AFTER, node.emptied):
+                self._cluster.delete(node)
+                budget -= 1
 
     def _provision(self) -> None:
         cluster, bad_ami = self._cluster, self._episode.bad_ami
-        pool = cluster.node_pool
+        pools = {pool.name: pool for pool in cluster.pools.values()}
         for place in cluster.vacant_places():
+            pool = pools[pool_of(place)]
             if pool.value is None or pool.usage(len(pool.counted(cluster.fleet)) + 1) <= pool.value:
                 cluster.launch(place, has_bad_ami=bad_ami is not None and cluster.minute < bad_ami.mended_at)
 

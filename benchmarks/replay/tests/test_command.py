@@ -4,10 +4,11 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from benchmarks.replay import contest, episodes
+from benchmarks.replay import assumed, episodes
 from benchmarks.replay.command import replay
+from benchmarks.replay.model import POOL_SIZE
 from benchmarks.replay.tests.traces import event, write
-from benchmarks.replay.trace import WHERE_TO_GET_IT
+from benchmarks.replay.trace import DAY, WHERE_TO_GET_IT
 
 
 def run(*arguments):
@@ -18,7 +19,8 @@ def run(*arguments):
 
 def test_a_trace_becomes_tables_and_a_chart_and_a_missed_target_fails(tmp_path, monkeypatch):
     for name in ("BAD_AMI_NODES", "MENDED_AFTER", "STORM_LENGTHS", "PARTITION_NODES", "ROLLING_REBOOTS"):
-        monkeypatch.setattr(episodes, name, ())  # the assumed failures take minutes
+        monkeypatch.setattr(assumed, name, ())  # the assumed failures take minutes
+    monkeypatch.setattr(assumed, "BLIP_EPISODES", 0)
     panic = ("Operating System", "Kernel Panic")
     trace = write(tmp_path, event("a", 0, "start", *panic), event("a", 0.25, "end", *panic))
 
@@ -26,18 +28,18 @@ def test_a_trace_becomes_tables_and_a_chart_and_a_missed_target_fails(tmp_path, 
 
     assert result.exit_code == 0
     assert result.stdout.startswith("Modelled")
-    assert "| Silent nodes, repair off | 6.0 | 0.8 | 0.8 | 0.8 |" in result.stdout
+    assert "| Silent nodes, repair off | 6.0 | 0.8 | 0.8 | 0.8 | met: defaults 1.00, at most 1.1 |" in result.stdout
     assert "| Silent nodes, repair off | 0 | 1 | 0 (2) | 0 (2) |" in result.stdout
-    assert "| Silent nodes, repair off: hours billed | 1.00 | at most 1.1 | met |" in result.stdout
     bars = ElementTree.parse(tmp_path / "chart.svg").findall("{*}rect")[9:13]
     assert [int(bar.get("width")) for bar in bars] == [150, 19, 19, 19]  # 360, 46, 46 and 46 minutes
 
-    (slower := tmp_path / "slower.yaml").write_text("alert_after: 55m")
-    monkeypatch.setattr(contest, "RECOMMENDED", slower)
-    result = run(trace)
+    # The count alarm takes the second node as it fails. The backstop waits until its power has been low.
+    events = [event(str(n), day, kind, *panic) for n in (0, 1) for day, kind in ((n * 44 / DAY, "start"), (1, "end"))]
+    monkeypatch.setattr(episodes, "SERVERS", POOL_SIZE)
+    result = run(write(tmp_path, *events))
 
     assert result.exit_code == 1
-    assert "| Silent nodes, repair off: hours billed | 1.22 | at most 1.1 | MISSED |" in result.stdout
+    assert "| MISSED: defaults 1.62, at most 1.1 |" in result.stdout  # 46 and 32 minutes, to 46 and 2
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [([], "Give the path"), (["absent.json"], "absent.json: No such")])

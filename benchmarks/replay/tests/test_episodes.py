@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from benchmarks.replay.episodes import Episode, Kind, episodes
+from benchmarks.replay.episodes import BLIPS, SILENT_IN_THE_TRACE, STORMS, Kind, episodes
+from benchmarks.replay.model import POOL_SIZE, Episode
 from benchmarks.replay.trace import DAY, HOUR, Fault, Symptom
 
 
@@ -25,8 +26,17 @@ def test_every_server_gets_one_place_in_one_pool():
     assert [[fault.server for fault in episode.faults] for episode in found] == [list(range(16))] * 25
 
 
-def test_the_seed_alone_decides_pools_and_storms():
+def test_the_seed_alone_decides_what_is_random():
     trace = [silent(server, 500, server) for server in range(400)]
     first, again, other = (episodes(trace, seed) for seed in (1, 1, 2))
     assert first == again
-    assert [kind for kind in Kind if first[kind] != other[kind]] == [Kind.SILENT, Kind.SILENT_NO_REPAIR, Kind.STORM]
+    random = {*SILENT_IN_THE_TRACE, *STORMS, *BLIPS, Kind.PARTITION_CHECKPOINTS}
+    assert {kind for kind in Kind if first[kind] != other[kind]} == random
+
+
+def test_the_two_rows_of_blips_differ_only_in_the_pool():
+    found = episodes([], seed=0)
+    for elsewhere, next_door in zip(found[Kind.BLIPS_ELSEWHERE], found[Kind.BLIPS_NEXT_DOOR], strict=True):
+        assert [replace(f, server=0) for f in elsewhere.faults] == [replace(f, server=0) for f in next_door.faults]
+        assert all((f.server >= POOL_SIZE) == (f.symptom is Symptom.PARTITION) for f in elsewhere.faults)
+        assert next_door.places == POOL_SIZE

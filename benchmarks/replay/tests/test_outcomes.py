@@ -3,9 +3,11 @@
 import pytest
 
 from benchmarks.replay.cluster import Unknowns
-from benchmarks.replay.contest import Entrant, load_designs, targets
-from benchmarks.replay.episodes import BadAmi, Episode, Kind
+from benchmarks.replay.designs import Entrant, load_designs
+from benchmarks.replay.episodes import Kind
+from benchmarks.replay.model import POOL_SIZE, BadAmi, Checkpoints, Episode
 from benchmarks.replay.play import Score, play
+from benchmarks.replay.targets import targets
 from benchmarks.replay.trace import Fault, Symptom
 
 DESIGNS = load_designs()
@@ -78,8 +80,8 @@ def test_a_partition_spares_the_nodes_that_have_the_power_metric(design, share, 
 
 def test_a_failed_node_that_draws_power_bills_for_as_long_as_it_is_spared():
     busy = Unknowns(busy_when_silent=1)
-    scores = (score(design, together(1), busy, repair=False) for design in (ALARM, DEFAULTS, RECOMMENDED))
-    assert [one.billed_minutes for one in scores] == [46, 46 + 2 * 60, 46 + 8 * 60]
+    scores = (score(design, together(1), busy, repair=False) for design in (ALARM, DEFAULTS))
+    assert [one.billed_minutes for one in scores] == [46, 46 + 8 * 60]
 
 
 def test_reboots_that_overlap_trip_the_count_alarm_but_not_the_backstop():
@@ -93,11 +95,45 @@ def test_a_reboot_keeps_the_instance_if_it_cures(share, billed, removed):
     assert (result.billed_minutes, result.removed) == (billed, removed)
 
 
-def test_a_gain_in_one_kind_hides_no_loss_in_another():
-    scores = {kind: {Entrant.COUNT_ALARM: Score(100, 100), Entrant.RECOMMENDED: Score()} for kind in Kind}
+@pytest.mark.parametrize(("nodes", "each"), [(1, 8), (5, 31), (8, 600)])
+def test_where_pods_move_karpenter_consolidates_one_node_and_repairs_more_than_it_would(nodes, each):
+    result = score(ALONE, together(nodes), pods_move=True)
+    assert (result.billed_minutes, result.lacking_minutes) == (nodes * each, nodes * 10)
+
+
+def test_a_node_that_returns_after_its_pods_have_moved_is_no_loss():
+    result = score(ALONE, together(8, Symptom.PARTITION, 20), pods_move=True)
+    assert (result.removed, result.destroyed) == (8, 0)
+
+
+def test_each_pool_has_its_own_fifth():
+    assert score(ALONE, (*together(5), Fault(0, 600, POOL_SIZE, Symptom.SILENT))).billed_minutes == 5 * 600 + 31
+
+
+@pytest.mark.parametrize(("place", "is_idle", "destroyed"), [(1, True, 1), (1, False, 0), (POOL_SIZE, True, 0)])
+def test_only_an_idle_neighbour_in_the_same_pool_goes_along(place, is_idle, destroyed):
+    faults = (*together(1), Fault(38, 50, place, Symptom.PARTITION))
+    idle = frozenset([place] * is_idle)
+    assert [score(one, faults, repair=False, idle=idle).destroyed for one in (ALARM, DEFAULTS)] == [1, destroyed]
+
+
+def test_a_node_that_was_busy_until_it_died_waits_for_the_next_round():
+    faults = (*together(1), Fault(38, 600, 1, Symptom.SILENT))
+    assert score(DEFAULTS, faults, repair=False).billed_minutes == 46 + (61 - 38)
+
+
+@pytest.mark.parametrize(("first", "minutes", "destroyed"), [(35, 5, 0), (15, 35, 8)])
+def test_a_partition_costs_its_nodes_only_if_a_dip_hides_all_their_work(first, minutes, destroyed):
+    result = score(DEFAULTS, together(8, Symptom.PARTITION, 50), checkpoints=Checkpoints(first, 60, minutes))
+    assert result.destroyed == destroyed
+
+
+def test_a_gain_in_one_kind_hides_no_loss_in_another_and_each_target_has_its_settings():
+    scores = {kind: dict.fromkeys(Entrant, Score()) | {Entrant.COUNT_ALARM: Score(100, 100)} for kind in Kind}
     scores[Kind.NEVER_READY][Entrant.RECOMMENDED] = Score(billed_minutes=31)
-    scores[Kind.PARTITION][Entrant.RECOMMENDED] = Score(destroyed=11)
-    assert [result.measure for result in targets(scores) if not result.met] == [
-        "Bad AMI, never Ready: hours billed",
-        "Partitions: working nodes destroyed",
-    ]
+    scores[Kind.NEVER_REGISTERS][Entrant.DEFAULTS] = Score(billed_minutes=100)
+    scores[Kind.STAGGERED][Entrant.DEFAULTS] = Score(billed_minutes=111)
+    scores[Kind.PARTITION][Entrant.DEFAULTS] = Score(destroyed=10)
+    scores[Kind.BLIPS_ELSEWHERE][Entrant.DEFAULTS] = Score(destroyed=11)
+    missed = {kind for kind, result in targets(scores).items() if not result.met}
+    assert missed == {Kind.NEVER_READY, Kind.STAGGERED, Kind.BLIPS_ELSEWHERE}
