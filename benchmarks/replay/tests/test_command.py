@@ -39,7 +39,7 @@ def test_a_trace_becomes_tables_and_a_chart_and_a_missed_target_fails(tmp_path, 
     result = run(write(tmp_path, *events))
 
     assert result.exit_code == 1
-    assert "| MISSED: defaults 1.62, at most 1.1 |" in result.stdout  # 46 and 32 minutes, to 46 and 2
+    assert "| MISSED: defaults 1.31, at most 1.1 |" in result.stdout  # 46 and 17 minutes, to 46 and 2
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [([], "Give the path"), (["absent.json"], "absent.json: No such")])
