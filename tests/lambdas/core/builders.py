@@ -16,12 +16,13 @@ from gpu_backstop.core.fleet.model import (
     NodeClaim,
     RepairEvents,
 )
-from gpu_backstop.core.health.clocks import ScanTimes
+from gpu_backstop.core.health.clocks import Doubt, ScanTimes
 from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.health.snapshot import assemble, filter_nodes, observe_all
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.scanning import after_scan
 
 START = datetime(2026, 12, 9, 2, 14, tzinfo=UTC)
 A_DAY_AGO = -24 * 60
@@ -144,7 +145,7 @@ def removal(rung, minute=45, drain_until=None, done=True, finding=Finding.DOWN):
         round=at(minute),
         at=at(minute),
         done=done,
-        was_down=finding is Finding.DOWN,
+        was_overdue=minute >= 45,
         finding=finding,
     )
 
@@ -153,14 +154,22 @@ def ledger(machines, now, settings=None, *, removals=(), ec2_error=None, **store
     """The snapshot, and the ledger after one look at `machines`, by a probe that has been watching since minute -1."""
     snapshot, _ = scan(machines, now, settings, ec2_error=ec2_error)
     before = LedgerState(ProbeState(last_seen=at(-1)), removals={r.identity.key: r for r in removals}, **stored)
-    state = before.after_scan(snapshot, settings or policy(), at(now))
-    return snapshot, replace(state, probe=replace(state.probe, seeing_since=None))
+    state = after_scan(before, snapshot, settings or policy(), at(now))
+    return snapshot, replace(state, records={key: _without_the_gap(one) for key, one in state.records.items()})
+
+
+def _without_the_gap(record):
+    def seen(clock):
+        return replace(clock, doubts={doubt: since for doubt, since in clock.doubts.items() if doubt is not Doubt.GAP})
+
+    clocks = {finding: seen(clock) for finding, clock in record.clocks.items()}
+    return replace(record, clocks=clocks, was_ready=record.was_ready or not record.never_well)
 
 
 def probed(state, machines, minute, settings=None):
     """The ledger after one more probe."""
     snapshot, _ = scan(machines, minute, settings, records=state.records)
-    return state.after_scan(snapshot, settings or policy(), at(minute))
+    return after_scan(state, snapshot, settings or policy(), at(minute))
 
 
 def repair_blocked(times):
