@@ -1,13 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
-from gpu_backstop.core.alerts.notices import NoticeHistory, after_sending, review
+from gpu_backstop.core.alerts.notices import NoticeHistory, review
 from gpu_backstop.core.fleet.model import Machine
-from gpu_backstop.core.health.clocks import ScanTimes
-from gpu_backstop.core.health.observation import observe
 from gpu_backstop.core.policy import Action, Finding
 from gpu_backstop.core.removal.eligibility import longest_failure
-from gpu_backstop.core.removal.steps import BlockedBy, RemovalAction
+from gpu_backstop.core.removal.steps import RemovalAction
 from gpu_backstop.core.rules import matching_rule, possible_rules, rule_name, rule_settings
 from tests.lambdas.core.builders import (
     at,
@@ -28,7 +26,7 @@ RULES = policy(
     settle="4m",
     rules=[
         {"match": TRAIN, "action": "notify", "blackout": "notify", "working_above": 20, "warn_after": "30m"},
-        {"match": DEV, "alert_after": "20m", "remove": ["down", "no-gpu"], "spare_working": "3h"},
+        {"match": DEV, "alert_after": "20m", "remove": ["down", "no-gpu"], "spare_working": "9h"},
     ],
 )
 
@@ -63,7 +61,7 @@ def test_known_labels_narrow_the_rules_down(some_labels, rules):
 def test_in_doubt_each_setting_takes_its_most_cautious_value(candidates):
     rule = rule_settings(RULES, candidates)
     assert (rule.action, rule.blackout, rule.remove) == (Action.NOTIFY, "notify", (Finding.DOWN,))
-    assert (rule.alert_after, rule.spare_working, rule.warn_after) == (minutes(45), minutes(180), minutes(30))
+    assert (rule.alert_after, rule.spare_working, rule.warn_after) == (minutes(45), minutes(540), minutes(30))
     assert rule.working_above == 20
     assert rule_name(RULES, candidates).startswith("the most cautious of")
 
@@ -125,45 +123,17 @@ def test_an_instance_that_was_seen_without_a_node_since_its_launch_has_had_no_ot
     assert watch((0, booting), (22, late), until=40, settings=RULES).rules == ("default",)
 
 
-def in_a_blackout(settings):
-    record = watch((0, machine()), until=0, settings=settings)
-    return record.with_clock(changed(record.clock, in_blackout=True))
-
-
-def test_a_blackout_that_was_only_mailed_about_leaves_no_time_on_the_clock():
-    settings = policy(blackout="notify")
-    assert observe(machine(ready="True"), in_a_blackout(settings), None, ScanTimes(at(70), at(69)), settings) is None
-
-
 def test_a_node_of_a_blackout_stays_one_through_a_gap_in_which_it_has_no_node():
-    settings, vanished = policy(blackout="notify"), changed(machine(), node=None)
-    record = observe(vanished, in_a_blackout(settings), None, ScanTimes(at(20), at(19)), settings)
-    assert observe(vanished, record, None, ScanTimes(at(63), at(50)), settings).clock.in_blackout
+    settings, pair = policy(blackout="notify"), [machine(1), machine(2)]
+    _, state = ledger(pair, 0, settings)
+    for minute in (1, 40):
+        state = probed(state, [changed(one, node=None) for one in pair], minute, settings)
+    assert [record.in_blackout for record in state.failed] == [True, True]
 
 
-@pytest.mark.parametrize(
-    ("annotations", "dry_run", "is_warned"),
-    [
-        ({"gpu-backstop/hold-until": "2026-12-09T03:14:00Z"}, False, True),
-        ({"gpu-backstop/hold-until": "2026-12-09T03:14:00Z"}, True, False),
-        ({"karpenter.sh/do-not-repair": "true"}, False, False),
-    ],
-)
-def test_only_a_notice_that_gave_a_real_removal_time_counts_for_warn_after(annotations, dry_run, is_warned):
-    before, after = policy(warn_after="20m", dry_run=dry_run), policy(warn_after="20m")
-    _, state = ledger([machine(annotations=annotations)], 45, before)
-    digest, told = review(state.plan(before, at(45)), (), state.brakes, NoticeHistory(installed=True))
-    records, _ = after_sending(digest, state.records, told, at(45))
-    plan = probed(changed(state, records=records), [machine()], 46, after).plan(after, at(46))
-    assert (BlockedBy.UNWARNED not in plan.delays(*plan.due)) is is_warned
-
-
-def test_a_dry_runs_round_is_no_warning():
-    before, after = policy(warn_after="20m", dry_run=True), policy(warn_after="20m")
-    _, state = ledger([machine()], 45, before)
-    state = changed(state, incident=changed(state.plan(before, at(45)).remembered_in(state.incident), mails=1))
-    waits = [plan.delays(*plan.due) for plan in (state.plan(before, at(60)), state.plan(after, at(60)))]
-    assert [BlockedBy.UNWARNED in delays for delays in waits] == [False, True]
+def test_of_reboot_and_remove_dead_the_second_is_more_cautious():
+    settings = policy(action="reboot", rules=[{"match": TRAIN, "action": "remove-dead"}])
+    assert rule_settings(settings, None).action is Action.REMOVE_DEAD
 
 
 def test_a_removal_that_has_begun_gets_the_blackouts_warning_that_it_waits_for():

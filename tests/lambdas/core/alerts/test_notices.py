@@ -5,6 +5,7 @@ from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCau
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.removal.brakes import Breaker
+from gpu_backstop.core.removal.doubt import Warned
 from tests.lambdas.core.builders import at, changed, degraded, instance, ledger, machine, policy, probed
 
 WELL = [machine(number, "True") for number in range(100, 110)]
@@ -21,7 +22,8 @@ def digests(fleet_at, until, *, installed=True, breaker_at=lambda minute: Breake
         if digest:
             sent[minute] = digest
             records, told = after_sending(digest, state.records, told, at(minute))
-            state = changed(state, records=records)
+            warned = dict.fromkeys(digest.warns, Warned(at(minute)))
+            state = changed(state, records=records, warned={**state.warned, **warned})
     return sent
 
 
@@ -77,7 +79,7 @@ def test_an_install_notice_that_could_not_be_sent_is_still_due():
 
 
 def test_a_heads_up_comes_once_and_only_for_removable_nodes():
-    sent = digests(lambda _: [machine(1), machine(2, **HELD)], 60, warn_after="20m")
+    sent = digests(lambda _: [machine(1), machine(2, **HELD), *WELL], 60, warn_after="20m")
     assert {minute: names(digest.heads_up) for minute, digest in sent.items()} == {20: ["gpu-1"], 45: []}
 
 
@@ -115,6 +117,16 @@ def test_a_node_that_a_short_blackout_leaves_silent_is_warned_of_just_in_time():
         return [machine(number, "Unknown" if minute < 5 or number == 1 else "True") for number in range(5)]
 
     assert {minute: names(digest.silent) for minute, digest in digests(fleet, 44).items()} == {28: ["gpu-1"]}
+
+
+def test_a_node_whose_endless_hold_was_lifted_gets_a_heads_up_in_time_for_minute_45():
+    sent = digests(lambda minute: [machine(1, **(HELD if minute < 9 else {})), *WELL], 60)
+    assert {minute: names(digest.heads_up) for minute, digest in sent.items()} == {28: ["gpu-1"]}
+    assert sent[28].needing_a_person(policy(), at(28)) == []
+
+
+def test_once_it_is_too_late_for_that_the_warning_is_left_to_the_incidents_mail():
+    assert digests(lambda minute: [machine(1, **(HELD if minute < 35 else {})), *WELL], 60) == {}
 
 
 def stillborn(number, launched, minute, pool="gpu"):

@@ -173,8 +173,8 @@ GONE = newborn("False", state=InstanceState.GONE)
 
 
 def test_an_instance_that_goes_without_ever_having_worked_is_remembered_for_three_hours():
-    assert watch((0, newborn("False")), (30, GONE), until=180).lost
-    assert watch((0, newborn("False")), (30, GONE), (31, Machine(instance_id(1))), until=40).lost
+    assert watch((0, newborn("False")), (30, GONE), until=180).loss
+    assert watch((0, newborn("False")), (30, GONE), (31, Machine(instance_id(1))), until=40).loss
     assert watch((0, newborn("False")), (30, GONE), until=181) is None
 
 
@@ -190,7 +190,7 @@ def test_a_young_instance_that_goes_while_healthy_is_no_churn():
 
 def test_an_instance_that_ec2_had_not_heard_of_yet_comes_back_to_life():
     record = watch((0, newborn("False")), (1, GONE), (2, newborn("False")), until=2)
-    assert (record.lost, record.finding) == (False, "down")
+    assert (record.loss, record.finding) == (None, "down")
 
 
 def test_a_cpu_instance_whose_unreadable_node_is_deleted_does_not_become_unjoined():
@@ -324,7 +324,7 @@ def test_a_loss_is_remembered_with_nothing_but_its_identity():
 
 
 def test_an_instance_that_came_back_to_life_can_be_lost_again():
-    assert watch((0, newborn("False")), (1, GONE), (2, newborn("False")), (30, GONE), until=30).lost
+    assert watch((0, newborn("False")), (1, GONE), (2, newborn("False")), (30, GONE), until=30).loss
 
 
 def test_a_healthy_node_that_is_remembered_for_its_hold_has_been_well():

@@ -5,25 +5,52 @@ from gpu_backstop.core.health.signs_of_life import GpuPower, Verdict, judge
 from tests.lambdas.core.builders import at, node
 
 
+def judged(points, impaired=(), failed=0):
+    """At minute 45. `points` are by minute."""
+    return judge(impaired, [GpuPower(at(minute), value, 8) for minute, value in points.items()], at(failed), 40, at(45))
+
+
 @pytest.mark.parametrize(
-    ("impaired", "power", "failed", "verdict"),
+    ("points", "verdict"),
     [
-        ((), GpuPower(at(35), 40, 8), 0, Verdict.WORKING),
-        ((), GpuPower(at(35), 39.9, 8), 0, Verdict.IDLE),
-        ((), GpuPower(at(25), 90, 8), 0, Verdict.WORKING),
-        ((), GpuPower(at(24), 90, 8), 0, Verdict.UNKNOWN),
-        ((), GpuPower(at(35), 90, 8), 36, Verdict.UNKNOWN),
-        ((), "no metric", 0, Verdict.UNKNOWN),
-        (("instance",), GpuPower(at(35), 90, 8), 0, Verdict.DEAD),
+        ({35: 40}, Verdict.WORKING),
+        ({35: 39.9}, Verdict.IDLE),
+        ({25: 90, 30: 5, 35: 5}, Verdict.WORKING),
+        ({20: 90, 25: 5, 30: 5, 35: 5}, Verdict.IDLE),
+        ({24: 90}, Verdict.UNKNOWN),
+        ({}, Verdict.UNKNOWN),
+        ({35: 0.55}, Verdict.WORKING),
+        ({35: 1}, Verdict.WORKING),
+        ({35: 0.01}, Verdict.IDLE),
+        ({35: 1.5}, Verdict.IDLE),
     ],
 )
-def test_the_verdict_at_minute_45(impaired, power, failed, verdict):
-    assert judge(impaired, power, at(failed), 40, at(45)).verdict is verdict
+def test_a_node_is_idle_only_if_every_point_of_the_last_20_minutes_is_low(points, verdict):
+    assert judged(points).verdict is verdict
+
+
+@pytest.mark.parametrize(
+    ("impaired", "power", "verdict"),
+    [(["system"], 90, Verdict.DEAD), (["instance"], 90, Verdict.WORKING), (["instance"], 5, Verdict.DEAD)],
+)
+def test_only_the_system_check_outweighs_power(impaired, power, verdict):
+    assert judged({35: power}, impaired).verdict is verdict
+
+
+@pytest.mark.parametrize(
+    ("points", "impaired", "was_busy"),
+    [({10: 90}, [], True), ({10: 90}, ["instance"], True), ({10: 90}, ["system"], False), ({5: 90, 10: 5}, [], False)],
+)
+def test_a_last_reading_is_busy_however_old(points, impaired, was_busy):
+    assert judged(points, impaired).was_busy is was_busy
+
+
+def test_the_evidence_says_when_a_reading_is_from_before_the_failure():
+    assert judged({35: 0.9}, failed=36).evidence == "GPU power was 90% at 02:49, before it failed"
 
 
 def test_a_dead_nodes_evidence_names_the_checks():
-    signs = judge(("system", "instance"), "no metric", at(0), 40, at(45))
-    assert signs.evidence == "EC2's system and instance status checks are impaired"
+    assert judged({}, ["system", "instance"]).evidence == "EC2's system and instance status checks are impaired"
 
 
 @pytest.mark.parametrize(

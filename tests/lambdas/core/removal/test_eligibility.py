@@ -3,6 +3,7 @@ import pytest
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.observation import holds_of
 from gpu_backstop.core.removal.eligibility import (
+    NEVER,
     is_overdue,
     longest_failure,
     needs_quarantine,
@@ -33,7 +34,7 @@ def first_overdue(*spells, **settings):
     rules, last_change = policy(**settings), spells[-1][0]
     record = watch(*spells, until=last_change, settings=rules)
     found = next((minute for minute in range(last_change, 200) if is_overdue(record, rules, at(minute))), None)
-    assert overdue_at(record, rules, at(last_change)) == (None if found is None else at(found))
+    assert overdue_at(record, rules) == (NEVER if found is None else at(found))
     return found
 
 

@@ -153,7 +153,7 @@ def test_a_later_action_keeps_what_the_first_wrote_down():
         at(46),
         at(56),
     )
-    assert (first.round, first.cordoned, first.was_down, first.done) == (at(45), True, False, False)
+    assert (first.round, first.cordoned, first.finding, first.done) == (at(45), True, "degraded", False)
     first = changed(first, done=True, failed_since=at(-5))
     assert intent(RemovalAction.TERMINATE, PLAIN, 60, first) == changed(
         first,
@@ -162,6 +162,7 @@ def test_a_later_action_keeps_what_the_first_wrote_down():
         round=at(60),
         at=at(61),
         done=False,
+        was_overdue=True,
     )
 
 
@@ -169,7 +170,7 @@ def test_a_cordon_is_ours_only_if_we_set_it():
     theirs = changed(PLAIN_DEGRADED, node=changed(PLAIN_DEGRADED.node, cordoned=True))
     assert not intent(RemovalAction.CORDON, theirs, 45).cordoned
     assert not intent(RemovalAction.TERMINATE, PLAIN, 60, intent(RemovalAction.TERMINATE, PLAIN, 45)).cordoned
-    assert intent(RemovalAction.TERMINATE, PLAIN, 45).was_down
+    assert intent(RemovalAction.TERMINATE, PLAIN, 45).finding == "down"
 
 
 def test_the_grace_starts_only_with_an_action_that_worked():
