@@ -162,9 +162,10 @@ class GpuBackstopStack(cdk.Stack):
             ]
         if settings.cluster_access == "manual":
             steps += [f"Map ProbeRole to the group {Actor.PROBE.group} and RoundRole to {Actor.ROUND.group}"]
-        if settings.cluster_access != "admin":
+        if settings.cluster_access != "admin" or settings.policy.removes_nodes:
+            why = "Apply the admission policy" if settings.cluster_access == "admin" else "Let the backstop in"
             steps += [
-                f"Let the backstop in: aws ssm get-parameter --name {rbac_parameter(settings.cluster)} "
+                f"{why}: aws ssm get-parameter --name {rbac_parameter(settings.cluster)} "
                 f"--region {self.region} --query Parameter.Value --output text | kubectl apply -f -"
             ]
         return [*steps, f"Check it all: gpu-backstop doctor {where}"]

@@ -178,10 +178,11 @@ def test_the_command_finds_the_backstop_through_parameters():
     ("keys", "words"),
     [
         ({}, ["confirmation", "kubectl apply", "doctor"]),
-        (EVERYTHING, ["confirmation", "doctor"]),
+        (EVERYTHING, ["confirmation", "admission policy", "doctor"]),
+        ({"cluster_access": "admin", "dry_run": True}, ["confirmation", "doctor"]),
         (BRING_YOUR_OWN, ["confirmation", "Map ProbeRole", "kubectl apply", "doctor"]),
     ],
-    ids=["rbac", "admin", "manual"],
+    ids=["rbac", "admin", "admin in a dry run", "manual"],
 )
 def test_the_outputs_say_what_is_left_to_do(keys, words):
     steps = [flat(output["Value"]) for name, output in template(**keys)["Outputs"].items() if name.startswith("Step")]

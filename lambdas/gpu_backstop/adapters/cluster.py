@@ -1,6 +1,7 @@
 """What the backstop asks of the cluster. Every write names the uid and resourceVersion that were read."""
 
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -100,6 +101,14 @@ class Cluster:
                 return []
             raise
 
+    def labelled_claims(self) -> list[NodeClaim]:
+        """Those that we have marked."""
+        try:
+            listing = partial(self._kube.items, _PATHS[Resource.NODECLAIMS], labelSelector=KEEP)
+            return _over(listing, lambda items: list(map(_claim, items)))
+        except NotFound:
+            return []
+
     def node(self, name: str) -> Node | None:
         raw = self._get(Resource.NODES, name)
         return (
@@ -178,6 +187,18 @@ class Cluster:
         except Invalid as refusal:
             return f"ValidatingAdmissionPolicy '{ADMISSION_POLICY}'" in str(refusal)
         return False
+
+    def is_policy_in_force(self) -> bool | None:
+        """As `refuses_repair`, on any NodeClaim that will do. None if there is none."""
+        claims = map(_claim, self._kube.items(_PATHS[Resource.NODECLAIMS], limit=str(_FEW_CLAIMS)))
+        with suppress(NotFound):  # no Karpenter
+            for claim in (claim for claim in claims if claim.deleting_since is None):
+                with suppress(NotFound):  # it has gone since the listing
+                    if self.refuses_repair(claim):
+                        return True
+                if (again := self.claim(claim.name)) and again.deleting_since is None:
+                    return False
+        return None
 
     def delete_claim(self, claim: NodeClaim) -> None:
         self._delete(Resource.NODECLAIMS, claim)

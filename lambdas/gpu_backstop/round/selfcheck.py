@@ -26,6 +26,8 @@ from gpu_backstop.resource_names import SELF_CHECK_OBJECT, DetailType
 TERMINATE_CHECK = "EC2: terminate instances"
 _DEPLOY_AGAIN = f"{RESTORE} If that changes nothing, a permissions boundary or an SCP denies it."
 _CHECK_THE_WAY = f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`."
+_POLICY = "Kubernetes: the admission policy is in force"
+_NO_POLICY = "it is missing, so Karpenter can take a node that is kept, and removals wait where they would let it"
 _PROBE, _BUS = "The probe runs", "EventBridge: put events"
 
 
@@ -60,9 +62,12 @@ def _resolve(backstop: Backstop) -> None:
 
 
 def _run_checks(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
+    probe, cluster_rights = _probe(backstop), list(_cluster_rights(backstop))
+    can_try_policy = backstop.policy.removes_nodes and not any(check.problem for check in cluster_rights)
     return [
-        _probe(backstop),
-        *_cluster_rights(backstop),
+        probe,
+        *cluster_rights,
+        *(_admission_policy(backstop) if can_try_policy else ()),
         *_ec2_rights(backstop),
         *_storage(backstop),
         *_subscribers(backstop, emails),
@@ -97,6 +102,19 @@ def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
                 return  # the others would fail the same way, each after its time-out
         else:
             yield Check(name)
+
+
+def _admission_policy(backstop: Backstop) -> Iterator[Check]:
+    try:
+        in_force = backstop.cluster.is_policy_in_force()
+    except ClusterError as error:
+        yield Check(_POLICY, str(error), fix_for(error.blindness.cause), error.blindness.cause)
+        return
+    if in_force:
+        yield Check(_POLICY)
+    elif in_force is False:
+        fix = "Apply the RBAC manifest, which holds the policy. It needs Kubernetes 1.30 or later."
+        yield Check(_POLICY, _NO_POLICY, fix, ReadFailureCause.FORBIDDEN)  # the mail then prints that command
 
 
 def _ec2_rights(backstop: Backstop) -> Iterator[Check]:

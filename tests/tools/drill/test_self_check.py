@@ -1,6 +1,9 @@
 """The daily self-check, through the synthesized stack."""
 
+import pytest
+
 from gpu_backstop_drill import observations
+from gpu_backstop_drill.cluster.kinds import NODE_CLAIM
 from tests.tools.cli.deployed import denied, deployed
 from tests.tools.cli.surroundings import answer
 
@@ -61,3 +64,33 @@ def test_a_test_pages_only_if_the_probe_can_resolve_it_and_one_that_passes_resol
         assert (world.run("test").exit_code, states(world)) == (0, ["open", "resolved"])
         tests = [one for one in observations.alerts(world) if "/test/" in one["key"] and one["state"] == "open"]
         assert [one["action_needed"] for one in tests] == [False, True]
+
+
+def test_a_missing_admission_policy_fails_it_and_the_mail_has_the_command():
+    with deployed(admission_policy=False) as world:
+        assert failed(world) == ["Kubernetes: the admission policy is in force"]
+        assert "| kubectl apply -f -" in world.mails[-1].body
+        world.happen(admission_policy=True)
+        assert (failed(world), states(world)) == ([], ["open", "resolved"])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"pools": [{"name": "gpu", "nodes": 2, "kind": "managed-group"}]}, {"settings": {"dry_run": True}}]
+)
+def test_the_policy_is_not_missed_with_no_claim_to_try_or_with_settings_that_never_mark(keys):
+    with deployed(admission_policy=False, **keys) as world:
+        assert (failed(world), world.faults) == ([], [])
+
+
+def test_a_claim_whose_deletion_begins_as_it_is_tried_is_not_taken_for_a_missing_policy():
+    with deployed(pools=[{"name": "gpu", "nodes": 1}]) as world:
+        name = world.fleet.machines["gpu-1"].claim_name
+
+        def delete_first(call, proceed):
+            if (call.operation, call.params.get("name")) == ("patch nodeclaims", name):
+                world.cluster.store.delete(NODE_CLAIM, name)
+            return proceed()
+
+        with world.intercept(delete_first):
+            assert failed(world) == []
+        assert "deletionTimestamp" in world.cluster.store.get(NODE_CLAIM, name)["metadata"]

@@ -28,7 +28,8 @@ def our_annotations(annotations: Mapping[str, str]) -> frozenset[str]:
 
 def marked_at(machine: Machine) -> datetime | None:
     """When we last added a mark. None if there is none, or no time can be read."""
-    times = (machine.node and _annotated_at(machine.node), machine.claim and _labelled_at(machine.claim))
+    node, claim = machine.node, machine.claim
+    times = (_annotated_at(node) if node else None, _labelled_at(claim) if claim else None)
     return max(filter(None, times), default=None)
 
 
