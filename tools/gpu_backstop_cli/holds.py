@@ -1,12 +1,13 @@
 """Setting and lifting the hold on one node."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_backstop.adapters.ec2 import Ec2Error
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop
+from gpu_backstop.core.fleet.marks import has_marks
 from gpu_backstop.core.fleet.model import Machine, Node, NodeKind
 from gpu_backstop.core.health.holds import HOLD_REASON, HOLD_UNTIL, HoldSource
 from gpu_backstop.core.health.observation import holds_of
@@ -19,9 +20,12 @@ from gpu_backstop_cli.failures import explain_failure
 from gpu_backstop_cli.output import say, utc
 
 _ATTEMPTS = 3
+_MARKS_GO = "Unless the backstop still keeps it, its marks come off within 5 minutes. Karpenter may then replace it."
+_MARKS_STAY = "Its marks stay, as these settings cannot take them off. `gpu-backstop doctor` prints the commands."
 
 
-def hold(backstop: Backstop, name: str, until: datetime, reason: str | None) -> None:
+def hold(backstop: Backstop, name: str, until: datetime, reason: str | None, caveats: Callable[[], list[str]]) -> None:
+    """`caveats` gives `about_karpenter`, which is the same for every node."""
     state, now = backstop.ledger.read(), backstop.now()
     found = find_machine(backstop, state, name)
     machine, obstacle = found.machine, found.cluster_error
@@ -40,8 +44,26 @@ def hold(backstop: Backstop, name: str, until: datetime, reason: str | None) -> 
     say(f"{found.name} is held until {utc(until, now)}, by the {where}.", *_others(backstop, state, machine, {source}))
     if (removal := state.removals.get(machine.key)) and not removal.ended:
         say(f"Its removal began at {utc(removal.started, now)} ({removal.rung}). A hold does not undo that.")
-    if (owner := machine.node or machine.instance) and owner.kind is not NodeKind.PLAIN:
-        say("A hold binds only the backstop: Karpenter or EKS may still replace the node.")
+    owner = machine.node or machine.instance
+    if owner and owner.kind.has_claim:
+        say(*caveats())
+    elif owner and owner.kind is not NodeKind.PLAIN:
+        say("A hold binds only the backstop: EKS may still replace the node.")
+
+
+def about_karpenter(backstop: Backstop) -> list[str]:
+    if not backstop.policy.removes_nodes:
+        return ["These settings mark no node, so the hold binds only the backstop: Karpenter may still replace it."]
+    marked = [
+        "While it is failed, the backstop marks it within a minute, to keep Karpenter's repair and consolidation off.",
+        "Spot interruptions, scheduled changes and expiry are not held.",
+    ]
+    try:
+        is_missing = backstop.cluster.is_policy_in_force() is False
+    except ClusterError:
+        return [*marked, "The marks need the admission policy, which could not be tried. Run: gpu-backstop doctor"]
+    missing = "But the admission policy is missing, so Karpenter before 1.15 can repair it. Run: gpu-backstop doctor"
+    return [*marked, missing] if is_missing else marked
 
 
 def release(backstop: Backstop, name: str) -> None:
@@ -60,6 +82,8 @@ def release(backstop: Backstop, name: str) -> None:
     if not (unread := found.cluster_error or found.ec2_error):
         machine = find_machine(backstop, state := backstop.ledger.read(), name).machine
         say(*_others(backstop, state, machine, set()) or ["No hold remains."])
+    if has_marks(machine):
+        say(_MARKS_GO if backstop.policy.removes_nodes else _MARKS_STAY)
     if machine.key in state.quarantines:
         say("It stays in quarantine: only `gpu-backstop readmit` lifts that.")
     if unread:

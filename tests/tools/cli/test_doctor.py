@@ -71,7 +71,7 @@ def undeploy(world):
 
 def test_a_sound_deployment_passes_and_nothing_is_written(clinic):
     before = writes(clinic)
-    assert ok(clinic, "doctor").endswith("15 pass, 3 skip.\n")
+    assert ok(clinic, "doctor").endswith("17 pass, 3 skip.\n")
     assert (writes(clinic), clinic.faults) == (before, [])
 
 
@@ -93,7 +93,15 @@ def test_a_check_that_cannot_be_made_is_never_a_pass(clinic):
     with clinic.intercept(failing("kubernetes", ServerError())):
         found = gaps(clinic)
         assert clinic.run("doctor").exit_code == 3
-    assert list(found) == ["instance tags", "gpu power", "rbac", "karpenter repair", "monitoring agent"]
+    assert list(found) == [
+        "instance tags",
+        "gpu power",
+        "rbac",
+        "admission policy",
+        "marks",
+        "karpenter repair",
+        "monitoring agent",
+    ]
     assert all(line.startswith("unknown") for line in found.values())
     with clinic.intercept(denied("ListSubscriptionsByTopic")):
         assert only_gap(clinic, "subscribers").startswith("unknown Could not be checked. You lack a right")

@@ -1,6 +1,7 @@
 """`gpu-backstop hold` and `release`."""
 
 from datetime import timedelta
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -41,6 +42,8 @@ def hold(
     """Keep the backstop off some nodes for a while.
 
     It annotates each Node. With no Node, or no way into the cluster, it tags the instance.
+    The backstop marks a held node that is failed, to keep Karpenter's repair and consolidation off it too.
+    Spot interruptions, scheduled changes and expiry are not held.
     """
     from gpu_backstop.core.mail.commands import HOLD_FOR
     from gpu_backstop_cli import holds
@@ -48,7 +51,8 @@ def hold(
 
     backstop, names = _choose(nodes, selector, Target(cluster, region, profile, context, kubeconfig))
     until = backstop.now() + (duration or HOLD_FOR)
-    for_each_node(names, lambda name: holds.hold(backstop, name, until, reason))
+    caveats = cache(lambda: holds.about_karpenter(backstop))
+    for_each_node(names, lambda name: holds.hold(backstop, name, until, reason, caveats))
 
 
 def release(

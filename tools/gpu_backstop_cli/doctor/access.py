@@ -1,6 +1,5 @@
 """Whether the functions are let into the cluster, and may terminate its instances."""
 
-import shlex
 from itertools import product
 
 import yaml
@@ -70,10 +69,7 @@ def rbac(subject: Subject) -> Verdict:
 
 def apply_rbac(subject: Subject) -> str:
     value = ("--name", rbac_parameter(subject.cluster), "--query", "Parameter.Value", "--output", "text")
-    target = subject.target
-    flags = {"--kubeconfig": target.kubeconfig, "--context": target.context}
-    kubectl = ("kubectl", *(f"{flag}={given}" for flag, given in flags.items() if given), "apply", "-f", "-")
-    return f"{subject.command('ssm', 'get-parameter', *value)} | {shlex.join(kubectl)}"
+    return f"{subject.command('ssm', 'get-parameter', *value)} | {subject.kubectl('apply', '-f', '-')}"
 
 
 def instance_tags(subject: Subject) -> Verdict:

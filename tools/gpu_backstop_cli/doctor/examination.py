@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
-from gpu_backstop_cli.doctor import access, egress, first_line, mail, network, rules, stack
+from gpu_backstop_cli.doctor import access, egress, first_line, mail, marks, network, rules, stack
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
 from gpu_backstop_cli.failures import FAILURES, explain_failure
 from gpu_backstop_cli.options import Target
@@ -25,6 +25,8 @@ CHECKS: dict[str, Callable[[Subject], Verdict]] = {
     "alarms": mail.alarms,
     "access entries": access.access_entries,
     "rbac": access.rbac,
+    "admission policy": marks.admission_policy,
+    "marks": marks.marks,
     "last probe": stack.last_probe,
     "brakes": stack.brakes,
     "karpenter repair": first_line.karpenter_repair,

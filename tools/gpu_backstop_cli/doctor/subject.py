@@ -1,5 +1,6 @@
 """What is examined: a cluster, and its backstop as deployed or as backstop.yaml plans it."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,11 +67,15 @@ class Subject:
         return self._once("cluster", lambda: describe_cluster(self.aws, self.cluster))
 
     @property
+    def api(self) -> Cluster:
+        return Cluster(self._kube)
+
+    @property
     def nodes(self) -> list[Node]:
         """Those in scope."""
         return self._once(
             "nodes",
-            lambda: Cluster(self._kube).over_nodes(lambda found: [n for n in found if in_scope(n, self.policy)]),
+            lambda: self.api.over_nodes(lambda found: [n for n in found if in_scope(n, self.policy)]),
         )
 
     @cached_property
@@ -89,6 +94,10 @@ class Subject:
     def command(self, *words: str) -> str:
         profile = ("--profile", self.target.profile) if self.target.profile else ()
         return aws_command(self.aws.session.region_name, *words, *profile)
+
+    def kubectl(self, *words: str) -> str:
+        flags = {"--kubeconfig": self.target.kubeconfig, "--context": self.target.context}
+        return shlex.join(("kubectl", *(f"{flag}={given}" for flag, given in flags.items() if given), *words))
 
     @property
     def _kube(self) -> Kube:
