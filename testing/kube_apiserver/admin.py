@@ -31,7 +31,8 @@ class Answer:
 def collection_of(manifest):
     version, namespace = manifest["apiVersion"], manifest.get("metadata", {}).get("namespace")
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{manifest['kind'].lower()}s"
+    plural = f"{manifest['kind'].lower()}s".replace("policys", "policies")
+    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{plural}"
 
 
 def path_of(manifest):

@@ -16,6 +16,7 @@ import urllib3
 import yaml
 
 from gpu_backstop.core.rbac import Actor, Resource
+from gpu_backstop_drill.cluster.admission import KEEP, TERMINATION_TIMESTAMP
 from gpu_backstop_drill.cluster.server import Endpoint
 from gpu_backstop_drill.cluster.store import Refusal
 from gpu_backstop_drill.loopback import Response, listening
@@ -32,6 +33,10 @@ def grants_in(rbac):
         for rule in role.get("rules", ())
         for verb, resource in product(rule["verbs"], rule["resources"])
     }
+
+
+def _is_admission(manifest):
+    return manifest["kind"].startswith("ValidatingAdmissionPolicy")
 
 
 class RealCluster:
@@ -69,21 +74,39 @@ class RealCluster:
             self.install_karpenter()
 
     def grant(self, rbac):
-        """Make these objects the backstop's whole RBAC."""
+        """Make these objects the backstop's whole RBAC and admission policy."""
         wanted = {path_of(manifest): manifest for manifest in rbac}
         for path in self._rbac.keys() - wanted.keys():
             self.admin.request("DELETE", path).expect(200)
         for path, manifest in wanted.items():
-            if manifest != self._rbac.get(path):
+            if manifest == self._rbac.get(path):
+                continue
+            if _is_admission(manifest):
+                self.admin.discard(path)
+                self.admin.create(manifest)
+            else:
                 self.admin.request("PUT", path, manifest).expect(200, 201)
         self.await_grants(rbac)
 
     def await_grants(self, rbac):
-        """Until the authorizer goes by these objects, whoever applied them."""
+        """Until the server goes by these objects, whoever applied them."""
         wanted = grants_in(rbac)
         for grant in wanted ^ grants_in(self._rbac.values()):
             eventually(lambda grant=grant: self.allows(*grant) == (grant in wanted), f"RBAC has settled on {grant}")
+        has_policy, had_policy = (sum(map(_is_admission, objects)) == 2 for objects in (rbac, self._rbac.values()))
         self._rbac = {path_of(manifest): deepcopy(manifest) for manifest in rbac}
+        if has_policy != had_policy and self._lists_karpenter():
+            self._await_policy(has_policy)
+
+    def _await_policy(self, in_force):
+        head = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim"}
+        path = path_of(self.admin.create({**head, "metadata": {"name": "trial", "labels": {KEEP: "x"}}}))
+        repair = {"metadata": {"annotations": {TERMINATION_TIMESTAMP: "x"}}}
+        status = 422 if in_force else 200
+        eventually(
+            lambda: self.admin.request("PATCH", f"{path}?dryRun=All", repair).status == status, "admission settles"
+        )
+        self.admin.discard(path)
 
     def allows(self, actor, verb, resource):
         resource = Resource(resource)

@@ -12,8 +12,11 @@ import time_machine
 
 from gpu_backstop.adapters.aws import Aws
 from gpu_backstop.adapters.eks import Tokens
+from gpu_backstop.core.fleet.marks import KEEP
+from gpu_backstop.core.fleet.model import TERMINATION_TIMESTAMP
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.rbac import Actor
+from gpu_backstop_config.admission_policy import admission_objects
 from gpu_backstop_config.rbac_manifest import rbac_objects
 from gpu_backstop_drill.cluster.access import Authenticator, User
 from gpu_backstop_drill.cluster.api import ApiServer
@@ -243,7 +246,7 @@ def test_rbac_is_checked_before_the_object_is_looked_for_and_in_a_dry_run_too(se
     assert server.request("DELETE", f"{NODES}/no_body", {"dryRun": ["All"]}, token="round").status == 404
     assert server.request("PATCH", f"{CLAIMS}/no_body?dryRun=All", {}, token="round").status == 404
     asked = (NODES, f"{NODES}/a", EVENTS, "/api/v1/events")
-    assert [server.request("GET", path, token="probe").status for path in asked] == [200, 403, 403, 403]
+    assert [server.request("GET", path, token="probe").status for path in asked] == [200, 404, 403, 403]
     assert [server.request("GET", path, token="round").status for path in asked] == [200, 404, 200, 403]
     assert server.request("DELETE", NODES, token="round").status == 403
     assert server.request("PATCH", f"{CLAIMS}/a/status", {}, token="round").status == 403
@@ -275,3 +278,45 @@ def test_only_a_fresh_token_for_this_cluster_signed_by_a_role_with_an_access_ent
         assert (refusal.status, refusal.body["message"]) == (401, "Unauthorized")
     assert 'User "someone" cannot list' in server.request("GET", NODES, token=eks_token()).expect(403)["message"]
     assert 'User "system:anonymous" cannot list' in server.request("GET", NODES, token="").expect(403)["message"]
+
+
+KEPT, STAMPED = {"labels": {KEEP: "x"}}, {"annotations": {TERMINATION_TIMESTAMP: "2026-01-01T00:00:00Z"}}
+
+
+@pytest.mark.parametrize("query", ["", "?dryRun=All"])
+@pytest.mark.parametrize(
+    ("before", "change", "status"),
+    [
+        (KEPT, STAMPED, 422),
+        ({"labels": {KEEP: ""}}, STAMPED, 422),
+        ({}, KEPT | STAMPED, 422),
+        (KEPT | STAMPED, {"annotations": {TERMINATION_TIMESTAMP: "2027-01-01T00:00:00Z"}}, 422),
+        ({}, STAMPED, 200),
+        (STAMPED, KEPT, 200),
+        (KEPT, {"labels": {KEEP: None}, **STAMPED}, 200),
+        (KEPT, {"labels": {"a": "b"}}, 200),
+        (KEPT | STAMPED, {"annotations": {"a": "b"}}, 200),
+        (KEPT | STAMPED, {"annotations": {TERMINATION_TIMESTAMP: None}}, 200),
+    ],
+)
+def test_the_admission_policy_refuses_only_a_new_timestamp_on_a_labelled_claim(server, before, change, status, query):
+    server.grant(admission_objects(Policy(cluster="prod")))
+    made = server.create(claim(**before))
+    assert server.request("PATCH", f"{CLAIMS}/a{query}", {"metadata": change}).status == status
+    assert (server.admin.find(f"{CLAIMS}/a") == made) == (status == 422 or bool(query))
+
+
+def test_the_admission_policys_refusal_says_what_to_do_and_a_deletion_goes_through_to_its_end(server):
+    server.grant(admission_objects(Policy(cluster="prod")))
+    server.create(claim(**KEPT, **HELD))
+    refusal = server.request("PATCH", f"{CLAIMS}/a", {"metadata": STAMPED})
+    assert (verdict(refusal), refusal.body["message"]) == (
+        (422, "Invalid"),
+        "nodeclaims.karpenter.sh \"a\" is forbidden: ValidatingAdmissionPolicy 'gpu-backstop-keep' with binding "
+        "'gpu-backstop-keep' denied request: gpu-backstop keeps this node. Run `gpu-backstop status` to see why, or "
+        "delete the NodeClaim to give it up.",
+    )
+    server.request("DELETE", f"{CLAIMS}/a").expect(200)
+    server.admin.patch(f"{CLAIMS}/a", {"metadata": STAMPED})
+    server.admin.patch(f"{CLAIMS}/a", {"metadata": {"finalizers": None}})
+    assert server.admin.find(f"{CLAIMS}/a") is None

@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpu_backstop.core.fleet.marks import KEEP
+from gpu_backstop.core.health.holds import HOLD_UNTIL
 from gpu_backstop.core.policy import Policy
 from gpu_backstop_config.rbac_manifest import rbac_objects
 from testing.kube_apiserver.admin import CLAIMS, NODES
@@ -31,6 +33,14 @@ def the_probes_work(world):
     complain_about(world, "gpu-1")
     world.advance_to(0)
     return {"cordoned": "unschedulable" in world.node("gpu-1")["spec"], **evidence_on(world, "gpu-1")}
+
+
+def the_work_on_marks(world):
+    world.advance_to(0)
+    world.fail("gpu-1")
+    world.admin.patch(f"{NODES}/gpu-1", {"metadata": {"annotations": {HOLD_UNTIL: "2999-01-01T00:00:00Z"}}})
+    world.advance(1)
+    return {"held node marked": KEEP in world.claim("gpu-1")["metadata"]["labels"]}
 
 
 def the_work_on_slices(world):
@@ -69,6 +79,7 @@ NEEDS = {
     ("probe", "list", "nodeclaims"): "cordoned",
     ("probe", "get", "nodes"): "cordoned",
     ("probe", "patch", "nodes"): "cordoned",
+    ("probe", "patch", "nodeclaims"): "held node marked",
     ("probe", "get", "nodeclaims"): "nodeclaim kept",
     ("probe", "list", "events"): "events kept",
     ("probe", "list", "pods"): "pods kept",
@@ -110,6 +121,11 @@ def test_the_printed_rbac_is_enough_for_churn(deploy, wire, settings, done):
     assert (work[done], set(wire.statuses(""))) == (True, {200})
 
 
+def test_the_printed_rbac_is_enough_for_marks(deploy, wire):
+    work = the_work_on_marks(deploy(pools=POOLS))
+    assert (work, set(wire.statuses(""))) == ({"held node marked": True}, {200})
+
+
 def test_the_printed_rbac_is_enough_for_resourceslices(deploy, wire):
     work = the_work_on_slices(deploy(pools=POOLS, settings=DRAIN))
     assert (work, set(wire.statuses(""))) == ({"dead plugin removed": True}, {200})
@@ -124,6 +140,8 @@ def test_something_is_lost_without_each_right(deploy, real, wire, right):
     until = SECOND_ROUND if lost == "leftover deleted" else FIRST_ROUND
     if right[2] == "nodepools":
         work = the_work_on_churn(world)
+    elif lost == "held node marked":
+        work = the_work_on_marks(world)
     elif right[2] == "resourceslices":
         work = the_work_on_slices(world)
     else:
@@ -131,10 +149,11 @@ def test_something_is_lost_without_each_right(deploy, real, wire, right):
     assert (work[lost], 403 in wire.statuses(f"/{right[2]}")) == (False, True)
 
 
-def test_by_default_the_probe_can_only_read_and_in_a_dry_run_nobody_can_write(deploy, real):
+def test_by_default_the_probe_can_only_read_and_mark_and_in_a_dry_run_nobody_can_write(deploy, real):
     world = deploy()
     granted = {right[1:] for right in NEEDS if right[0] == "probe" and real.allows(*right)}
-    assert granted == {("list", "nodes"), ("list", "nodeclaims"), ("list", "resourceslices"), ("get", "nodepools")}
+    for_marks = {(verb, resource) for verb in ("get", "list", "patch") for resource in ("nodes", "nodeclaims")}
+    assert granted == {*for_marks, ("list", "resourceslices"), ("get", "nodepools")}
     assert not real.allows("round", "patch", "nodepools")
     (world.folder / "backstop.yaml").write_text("dry_run: true\nquarantine: true\n")
     real.grant(world.printed_rbac())
@@ -148,9 +167,9 @@ def test_the_self_check_proves_every_write_and_changes_nothing(deploy, wire):
     before = world.admin.items(NODES), world.admin.items(CLAIMS)
     assert world.invoke("round", {"step": "self-check"}).result == {"failed": []}
     writes = [exchange for exchange in wire.exchanges if exchange.method != "GET"]
-    assert len(writes) == 5
+    assert [write.status for write in writes] == [*[404] * 5, 422]  # the last tries the admission policy
     # The same requests, aimed at objects that do exist, are still only rehearsed.
-    for write in writes:
+    for write in writes[:-1]:
         collection, _, rest = write.target.rpartition("/")
         name = world.admin.items(collection)[0]["metadata"]["name"]
         aimed = f"{collection}/{name}?{rest.partition('?')[2]}"
