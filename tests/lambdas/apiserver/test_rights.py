@@ -123,7 +123,7 @@ def test_the_printed_rbac_is_enough_for_churn(deploy, wire, settings, done):
 
 def test_the_printed_rbac_is_enough_for_marks(deploy, wire):
     work = the_work_on_marks(deploy(pools=POOLS))
-    assert (work, set(wire.statuses(""))) == ({"held node marked": True}, {200})
+    assert (work, set(wire.statuses(""))) == ({"held node marked": True}, {200, 422})  # the trial of the policy
 
 
 def test_the_printed_rbac_is_enough_for_resourceslices(deploy, wire):

@@ -1,0 +1,17 @@
+"""How a drill tells of the backstop's marks."""
+
+from gpu_backstop_drill import observations, story
+from tests.tools.drill.worlds import outage, world_of
+
+
+def test_marks_are_told_and_are_neither_a_removal_nor_a_cordon():
+    hold = {"at": 2, "nodes": ["gpu-1"], "hold_until": 60}
+    recovery = {"at": 8, "nodes": ["gpu-1"], "condition": {"type": "Ready", "status": "True"}}
+    with world_of(outage(events=[hold, recovery])) as world:
+        world.advance_to(13)
+        seen, told = observations.as_json(world), story.tell(world).plain
+    on, off = seen["marks"]
+    assert on == {"minute": 2, "node": "gpu-1", "marked": True}
+    assert (off["node"], off["marked"], off["minute"] >= 8) == ("gpu-1", False, True)
+    assert (seen["nodes"]["gpu-1"]["removed_by"], seen["nodes"]["gpu-1"]["cordoned_minute"]) == (None, None)
+    assert (told.count("put its keep marks on gpu-1"), told.count("took its keep marks off gpu-1")) == (1, 1)
