@@ -17,6 +17,7 @@ from gpu_backstop.core.removal.eligibility import NEVER, is_overdue, is_removabl
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.progress import Reboot, Removal, continuing, is_of_this_failure
 from gpu_backstop.core.removal.timing import (
+    ALONG_WITHIN,
     Circumstances,
     KeptFor,
     RemovalTime,
@@ -41,7 +42,7 @@ class Plan:
     warned: Mapping[str, Warned] = field(default_factory=dict)
     signs: Signs = field(default_factory=dict)
     blackouts: tuple[Blackout, ...] = ()
-    supposed_steps: tuple[tuple[str, datetime], ...] = ()  # by pool, as a dry run and a forecast store none
+    supposed_steps: frozenset[tuple[str, datetime]] = frozenset()  # by pool, as a dry run and a forecast store none
     kept_open: bool = False  # by a pool that churns or is capped
     opens_now: bool = False  # for such a pool, though nothing is overdue
 
@@ -105,9 +106,10 @@ class Plan:
         return dict(sorted((pair for pair in (*taken, *self.supposed_steps) if pair[1] >= since), key=lambda p: p[1]))
 
     def supposing_steps_on(self, records: Iterable[MachineRecord]) -> "Plan":
-        times = ((record, self._step_time(record)) for record in records)
-        steps = ((r.identity.pool, at) for r, at in times if at and is_overdue(r, self.policy, at))
-        return replace(self, supposed_steps=tuple(dict.fromkeys((*self.supposed_steps, *steps))))
+        times = ((r, self._first_round_for(r) if self.policy.dry_run else self.at) for r in records)
+        steps = {(r.identity.pool, at) for r, at in times if is_overdue(r, self.policy, at)}
+        steps = {step for step in steps if self._would_have_stayed_open(*step)}
+        return replace(self, supposed_steps=self.supposed_steps | steps)
 
     # What becomes of the incident?
 
@@ -115,7 +117,7 @@ class Plan:
     def has_work(self) -> bool:
         # A round that is run again after a crash still owes the mail about what it did.
         has_acted = any(step.round == self.incident.due_at for step in self.steps)
-        return bool(self.due) or has_acted or any(map(self._failed_before_a_step, self.too_young))
+        return bool(self.due) or has_acted or any(map(self._followed_a_step, self.too_young))
 
     @property
     def is_over(self) -> bool:
@@ -149,16 +151,24 @@ class Plan:
             reboot=reboot if is_rebooted else None,
         )
 
-    def _failed_before_a_step(self, record: MachineRecord) -> bool:
+    def _followed_a_step(self, record: MachineRecord) -> bool:
         """No other young node is waited for: one that fails briefly at every round would keep the incident for ever."""
         step = self.last_steps.get(record.identity.pool)
-        return step is not None and record.clock is not None and record.clock.since <= step
+        return step is not None and record.clock is not None and record.clock.since < step + ALONG_WITHIN
 
-    def _step_time(self, record: MachineRecord) -> datetime | None:
-        """A dry run meets the same node at every round. Live, it would go at the first, and the next would close."""
-        if not self.policy.dry_run:
-            return self.at
-        this, period = self.incident.due_at or self.at, self.policy.repeat_every
-        earlier = (at for at in (this - 2 * period, this - period) if at >= (self.incident.first_round_at or this))
-        first = next((at for at in earlier if self.removal_time(record, at).at <= at), self.at)
-        return first if first >= this - period else None
+    def _first_round_for(self, record: MachineRecord) -> datetime:
+        """A dry run meets the same node at every round. Live, it would have gone at the first."""
+        opened = self.incident.first_round_at or self.at
+        ready = self.removal_time(record, opened).at
+        first = opened if ready <= opened else self.incident.next_round_at(self.policy, ready - timedelta.resolution)
+        return first if first < (self.incident.due_at or self.at) else self.at
+
+    def _would_have_stayed_open(self, pool: str, step: datetime) -> bool:
+        """Live, a round after a step closes the incident, unless it finds another node of the pool newly down."""
+        period, this = self.policy.repeat_every, self.incident.due_at or self.at
+        if this - step >= ALONG_WITHIN:
+            return False
+        rounds = [step + period * number for number in range(1, (this - step) // period)]
+        down = (r for r in self.records.values() if r.identity.pool == pool and r.finding is Finding.DOWN and rounds)
+        spells = [(r.clock.since, r.rule(self.policy).settle + period) for r in down if r.clock]
+        return all(any(since <= at < since + lasts for since, lasts in spells) for at in rounds)

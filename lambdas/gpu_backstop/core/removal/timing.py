@@ -117,7 +117,8 @@ def _due_times(
 def _may_go_along(record: MachineRecord, given: Circumstances, now: datetime) -> bool:
     is_busy = given.signs is not None and given.signs.was_busy
     follows_a_step = given.last_step is not None and now - given.last_step < ALONG_WITHIN
-    return follows_a_step and record.was_ready and not (record.cordoned_by or record.identity.reserved or is_busy)
+    gets_long_wait = record.cordoned_by or record.identity.reserved or record.in_blackout or is_busy
+    return follows_a_step and record.was_ready and not gets_long_wait
 
 
 def _goes_on(removal: Removal, record: MachineRecord, clock: Clock, policy: Policy, now: datetime) -> bool:

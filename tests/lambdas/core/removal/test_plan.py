@@ -43,16 +43,16 @@ def test_only_a_step_that_took_effect_on_an_overdue_node_counts(step):
     assert plan([machine(2, since=50), *WELL], 60, removals=[changed(STEPPED[0], **step)])[0] == []
 
 
-@pytest.mark.parametrize(("since", "pool", "is_over"), [(44, "gpu", False), (46, "gpu", True), (44, "other", True)])
-def test_a_young_node_keeps_the_incident_open_only_if_it_failed_before_a_step_in_its_pool(since, pool, is_over):
+@pytest.mark.parametrize(("since", "pool", "is_over"), [(104, "gpu", False), (105, "gpu", True), (104, "other", True)])
+def test_a_young_node_keeps_the_incident_open_if_it_failed_within_an_hour_of_our_step(since, pool, is_over):
     cordoned = machine(2, since=since, pool=pool, cordoned=True)
-    assert plan([cordoned, *WELL], 60, removals=STEPPED) == ([], [f"{pool}-2"], is_over)
+    assert plan([cordoned, *WELL], 120, removals=STEPPED) == ([], [f"{pool}-2"], is_over)
 
 
-@pytest.mark.parametrize(("now", "due"), [(45, True), (60, True), (75, False)])
-def test_a_dry_run_goes_along_in_the_rounds_that_the_live_stack_would_have(now, due):
+@pytest.mark.parametrize(("since", "now", "due"), [(39, 45, True), (54, 60, True), (59, 75, True), (69, 75, False)])
+def test_a_dry_run_goes_along_in_the_rounds_that_the_live_stack_would_have(since, now, due):
     rules, incident = policy(dry_run=True), Incident(opened_at=at(45), due_at=at(now))
-    state = ledger([machine(1), machine(2, since=now - 6), *WELL], now, rules, incident=incident)[1]
+    state = ledger([machine(1), machine(2, since=since), *WELL], now, rules, incident=incident)[1]
     before = state.plan(rules, at(now))
     assert len(before.supposing_steps_on(before.due).due) == 1 + due
 
@@ -75,7 +75,7 @@ def test_a_removal_that_was_begun_is_finished_though_the_node_is_young():
 
 def test_a_node_that_recovered_and_failed_again_starts_anew():
     ours = [removal(RemovalAction.DELETE_CLAIM)]
-    assert plan([machine(1, since=58), *WELL], 60, removals=ours) == ([], ["gpu-1"], True)
+    assert plan([machine(1, since=58), *WELL], 60, removals=ours) == ([], ["gpu-1"], False)
 
 
 @pytest.mark.parametrize("now_seen", [machine(1, "True"), machine(1, annotations={"gpu-backstop/hold-until": "x"})])

@@ -74,6 +74,11 @@ def test_some_get_the_long_wait_all_the_same(seen, signs):
     assert goes({0: seen}, 25, is_open=True, last_step=at(25), signs=signs) == (30, DueFor.LONG_WAIT)
 
 
+def test_so_does_a_node_of_a_blackout():
+    given = {"is_open": True, "last_step": at(25), "warned": Warned(at(10))}
+    assert goes({0: DOWN}, 25, neighbours=[machine(2)], **given) == (30, DueFor.LONG_WAIT)
+
+
 def test_the_long_wait_is_never_shorter_than_settle():
     assert goes({0: DOWN}, 1, {"repeat_every": "1h"}, is_open=True) == (5, DueFor.LONG_WAIT)
 
