@@ -4,4 +4,3 @@ emails: [oncall@example.com]
 
 churn: cap                # when replacements fail too, cap the pool until a trial node works
 remove: [down, degraded]  # also a Ready node with a broken GPU, which Karpenter's repair should have replaced
-spare_working: 8h         # a silent node that still works outlasts a night in which nobody answers
