@@ -65,7 +65,10 @@ class NotBeforeItsTime(Check):
             self.disturbed()
 
     def promised(self, server, at):
-        if self._changed < self.now:
+        """A working node goes sooner once it is idle, as its mails say, and may then take its pool along."""
+        pool = (truth for other, truth in self.oracle.truths.items() if other.pool == server.pool)
+        self._times.pop(server, None)
+        if self._changed < self.now and not any(truth.finding and self.oracle.may_be_working(truth) for truth in pool):
             self._times[server] = at
 
     def mail(self, mail):
@@ -80,11 +83,14 @@ class NotBeforeItsTime(Check):
 
 
 class DrainsEnd(Check):
-    """A cordoned node that only flaps is terminated by the first round that finds it failed after its drain."""
+    """A cordoned node that only flaps is terminated by the second round that finds it failed after its drain.
+
+    The first may have to warn of it.
+    """
 
     def __init__(self, oracle):
         super().__init__(oracle)
-        self._cordoned, self._well_since = {}, {}
+        self._cordoned, self._well_since, self._warned = {}, {}, set()
 
     def disturbed(self):
         self._cordoned.clear()
@@ -92,6 +98,7 @@ class DrainsEnd(Check):
     def acted(self, act, server):
         if act == "cordon" and server.working_since is None and self.oracle.troubled < self.oracle.step_began:
             self._cordoned[server] = self.now, self._finding(server)
+            self._warned.discard(server)
 
     def _finding(self, server):
         times = self.oracle.truths[server].times
@@ -116,7 +123,9 @@ class DrainsEnd(Check):
     def mail(self, mail):
         for server, (at, finding) in self._cordoned.items() if mail.kind == "incident" else ():
             if self.now > at and self.now >= at + self.rules.drain_grace and self._finding(server) == finding:
-                self.oracle.require(not server.is_running, f"the removal of {server.name} began again")
+                is_late = server.is_running and server in self._warned
+                self.oracle.require(not is_late, f"the removal of {server.name} began again")
+                self._warned.add(server)
 
 
 class BlipsEnd(Check):

@@ -18,18 +18,18 @@ class DoubtNeedsAWarning(Check):
         super().__init__(oracle)
         self._doubts = defaultdict(dict)  # by server and cause: since when
         self._warnings = defaultdict(list)  # by server: when a mail went, and the time that it gave
-        self._seen_failed, self._seen_well = {}, set()  # the former with its finding and the time
+        self._seen_failed, self._seen_well = {}, {}  # when it last was, and for the former with which finding
         self._dark_in_this_round = {}
         self._glimpsed = self._power_unread = -inf
         self._power_unread_since = None
 
     def causes(self, server):
         """Those that are in force, and since when."""
-        truth, rules = self.oracle.truths[server], self.rules.of(server)
+        rules = self.rules.of(server)
         found = dict(self._doubts[server])
         if server in self._dark_in_this_round:
             found.setdefault("a blackout", self._dark_in_this_round[server])
-        if truth.finding != "down" or self.now - truth.onset >= rules.settle:
+        if self.now - self._seen_well.get(server, -inf) >= rules.settle:
             found.pop("a relapse", None)
         if self._is_gap():
             found["a gap"] = self.oracle.last_sight + GAP
@@ -47,7 +47,8 @@ class DoubtNeedsAWarning(Check):
             require(cause != "a blackout" or rules.blackout == "remove", "it is only to be mailed about")
             times = self._warned(server, since, rules.repeat_every)
             require(times, f"it is in doubt after {cause}, and was not warned of in time")
-            require(self.now >= min(times) or self.oracle.meddled >= since, "a mail gave it a later time")
+            may_be_sooner = self.oracle.meddled >= since or server.working_since is not None  # as that mail said
+            require(self.now >= min(times) or may_be_sooner, "a mail gave it a later time")
         if rules.warn_after and truth.first_step == self.now:
             lead = min(rules.repeat_every, rules.alert_after - rules.warn_after - _HEADS_UP_TAKES)
             require(self._warned(server, truth.may_have_failed_since, lead), "no mail has warned of it in time")
@@ -89,8 +90,8 @@ class DoubtNeedsAWarning(Check):
                 self._forget(server)
             if truth.finding and self.oracle.is_watched(server):
                 self._see_failed(server, truth, dark)
-            elif server in self._seen_failed:
-                self._seen_well.add(server)
+            elif server in self._seen_failed and not truth.has_failed:
+                self._seen_well[server] = self.now
 
     def _see_failed(self, server, truth, dark):
         doubts = self._doubts[server]
@@ -101,7 +102,6 @@ class DoubtNeedsAWarning(Check):
         if self.oracle.is_exempt_with_no_end(truth):
             doubts["an exemption with no end"] = self.now
         self._seen_failed[server] = truth.finding, self.now
-        self._seen_well.discard(server)
 
     def changed(self, server, by_us):
         truth = self.oracle.truths[server]
@@ -113,6 +113,5 @@ class DoubtNeedsAWarning(Check):
 
     def _forget(self, server):
         """Its failure may have ended, and its doubts with it."""
-        for memory in (self._doubts, self._seen_failed, self._dark_in_this_round):
+        for memory in (self._doubts, self._seen_failed, self._seen_well, self._dark_in_this_round):
             memory.pop(server, None)
-        self._seen_well.discard(server)

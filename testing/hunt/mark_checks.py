@@ -111,7 +111,7 @@ class MarksComeOff(Check):
 
     def _may_be_kept(self, truth):
         oracle, server, rules = self.oracle, truth.server, self.rules.of(truth.server)
-        if server.node and not any(time.failed for time in truth.times.values()):
+        if not truth.has_failed and server.suspect_since is None:
             return False
         return (
             truth.finding != "down"
