@@ -33,8 +33,11 @@ class Check:
         return self.oracle.rules
 
 
-def removal_times(mail, servers, *, namesakes=False):
-    """What a mail says of each server that it lists: when it goes, at the earliest. A name may be two servers'."""
+def removal_times(mail, servers, *, loosely=False):
+    """What a mail says of each server that it lists: when it goes, at the earliest.
+
+    `loosely` adds each server that it may mean: by a name that two have, or by "and 2 more".
+    """
     now, listed = moment(mail.minute * MINUTE), []
     for line in mail.body.splitlines():
         if found := _REMOVAL_TIME.search(line):
@@ -42,7 +45,9 @@ def removal_times(mail, servers, *, namesakes=False):
             at = (day + timedelta(hours=int(found[2]), minutes=int(found[3])) - EPOCH).total_seconds()
             names = line.partition(":")[0].replace(",", " ").split()
             named = [server for server in servers if server.name in names]
-            alone = (s for s in named if namesakes or sum(other.name == s.name for other in named) == 1)
+            if loosely and re.search(r" and \d+ more:", line):
+                named += [server for server in servers if server.id in mail.body]
+            alone = (s for s in named if loosely or sum(other.name == s.name for other in named) == 1)
             yield from ((server, at) for server in (*listed, *alone))
         listed = [*listed, *(server for server in servers if server.id in line)] if line.startswith("  ") else []
 

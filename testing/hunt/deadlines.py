@@ -17,7 +17,7 @@ def _owed(oracle):
             yield truth
 
 
-def _may_stay(oracle, truth):
+def may_stay(oracle, truth):
     """For a reason that need never end."""
     server, rules = truth.server, oracle.rules.of(truth.server)
     is_dead = server.is_dead or (server.is_unreachable and not oracle.may_be_working(truth))
@@ -47,7 +47,7 @@ class DownNodesGoInTime(Check):
         rules, first_round = self.rules.of(server), self._first_round(truth)
         is_named = truth.mailed >= truth.onset
         oracle.require(is_named or self.now <= first_round + 3 * MINUTE, f"no mail has named {server.name}")
-        if _may_stay(oracle, truth) or (oracle.may_be_working(truth) and self.now < first_round + rules.spare_working):
+        if may_stay(oracle, truth) or (oracle.may_be_working(truth) and self.now < first_round + rules.spare_working):
             self._excused[server] = self.now
         free = max(oracle.paused_until, self._excused.get(server, -inf))
         first_step = max(first_round, free + repeat, self._warning_is_up(truth, free))
@@ -99,7 +99,7 @@ class FlappersGo(Check):
         oracle, lately = self.oracle, self.now - 3 * self.rules.repeat_every
         for truth in _owed(oracle):
             is_free = max(oracle.spared_until(truth), oracle.paused_until, oracle.troubled, oracle.rescheduled) < lately
-            if is_free and truth.first_step is None and not (_may_stay(oracle, truth) or oracle.may_be_working(truth)):
+            if is_free and truth.first_step is None and not (may_stay(oracle, truth) or oracle.may_be_working(truth)):
                 yield truth.server
 
     def changed(self, server, by_us):

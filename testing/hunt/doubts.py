@@ -59,7 +59,7 @@ class DoubtNeedsAWarning(Check):
 
     def mail(self, mail):
         if not self.rules.dry_run:
-            for server, at in removal_times(mail, self.oracle.truths, namesakes=True):
+            for server, at in removal_times(mail, self.oracle.truths, loosely=True):
                 self._warnings[server].append((self.now, at))
 
     def round_begins(self):

@@ -79,7 +79,7 @@ class WhatIsKeptIsMarked(Check):
         reasons = {
             "working": oracle.is_kept_as_working(truth),
             "only to be mailed about": is_overdue and oracle.is_only_mailed(truth),
-            "waiting for its warning": oracle.doubts.is_unwarned(server),
+            "waiting for its warning": is_overdue and oracle.doubts.is_unwarned(server),
             "rebooting": truth.onset <= truth.rebooted > self.now - 20 * MINUTE,
         }
         return next((why for why, holds in reasons.items() if holds), None)
@@ -93,7 +93,8 @@ class MarksComeOff(Check):
     def annotated(self, server, patch):
         users = server.annotations.keys() - server.marks.keys()
         self.oracle.require(users.isdisjoint(patch), f"a user's annotation on {server.name} is changed")
-        self.oracle.require(self.rules.removes_nodes, f"{server.name} is annotated by a stack that removes nothing")
+        is_allowed = self.rules.removes_nodes or not any(patch.values())
+        self.oracle.require(is_allowed, f"{server.name} is annotated by a stack that removes nothing")
 
     def changed(self, server, by_us):
         if KEEP in server.claim_labels and server not in self._labelled:

@@ -46,7 +46,7 @@ class Oracle(Readings):
         self.step_began = 0
         self._restless = self.troubled_for_all = self.rescheduled = -inf
         self._saw_overdue, self._closed = False, True
-        self._guarded_acts, self._tripped, self._surely_led = [], False, []
+        self._guarded_acts, self._tripped, self.surely_led = [], False, []
         self._is_quiet = False  # the latest mail said that the next may be a reminder
         self.caps = pool_checks.CapsAreOursToChange(self)
         self.blackouts, self.doubts = Blackouts(self), DoubtNeedsAWarning(self)
@@ -219,7 +219,7 @@ class Oracle(Readings):
                 told = server.cordoned or server.claim_deleted is not None or not self.rules.drain_grace
                 require(told and now >= truth.first_step + self.rules.drain_grace, "it had no time to drain")
         self._note_lead(truth)
-        self._surely_led += [(now, server)] if truth.overdue_by < now and truth.is_surely_down else []
+        self.surely_led += [(now, server)] if truth.overdue_by < now and truth.is_surely_down else []
         if act in ("terminate", "delete-claim"):
             truth.removed = now
 
@@ -268,7 +268,7 @@ class Oracle(Readings):
         if truth.onset is not None and truth.onset < began and (server.node or truth.is_surely_down):
             self.require(not all_clear, f"all clear while {server.name} is down")
             is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
-            led = (at for at, one in self._surely_led if one.pool == server.pool and at >= self.open_since)
+            led = (at for at, one in self.surely_led if one.pool == server.pool and at >= self.open_since)
             is_awaited = truth.overdue_by < began or any(truth.onset + MINUTE < at for at in led)
             may_wait = not is_awaited or self.was_troubled(began - truth.onset)
             self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")

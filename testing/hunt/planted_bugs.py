@@ -1,6 +1,6 @@
 """Bugs that the product has had, or could have. The hunt must find each: `python -m benchmarks.soak --planted-bugs`.
 
-Each is a list of `(owner, attribute, replacement)`.
+Those that break a rule for a node's removal time are in `rule_bugs.py`.
 """
 
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,10 +12,9 @@ from gpu_backstop import brake_check, pools, scan
 from gpu_backstop.adapters.ec2 import Ec2Error, Instances
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.core import ledger_state
-from gpu_backstop.core.alerts import notices
 from gpu_backstop.core.fleet import ownership
 from gpu_backstop.core.fleet.model import Instance, InstanceState, Machine
-from gpu_backstop.core.health import blackouts, holds, observation, snapshot
+from gpu_backstop.core.health import exemptions, holds, last_labels, observation, snapshot
 from gpu_backstop.core.health.clocks import Clock, ScanTimes
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.pools import capping, caps
@@ -23,25 +22,18 @@ from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.pools.churn import Churn
 from gpu_backstop.core.removal import escalation, incidents, plan
 from gpu_backstop.core.removal.brakes import Brakes
-from gpu_backstop.core.removal.eligibility import overdue_at
+from gpu_backstop.core.removal.eligibility import NEVER, overdue_at
 from gpu_backstop.core.removal.forecast import Due
 from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal
+from gpu_backstop.core.removal.timing import DueFor
 from gpu_backstop.probe.run import Probe
-from gpu_backstop.round import capper, remover, run
+from gpu_backstop.round import capper, remover
 from testing.hunt.histories import play
+from testing.hunt.planting import always, wrapped
+from testing.hunt.rule_bugs import RULE_BUGS
 from testing.hunt.rules import Broken
-
-
-def _always(value):
-    return lambda *_, **__: value
-
-
-def _wrapped(owner, name, around):
-    """`around` gets the real function, and then its arguments."""
-    real = getattr(owner, name)
-    return owner, name, lambda *arguments, **keywords: around(real, *arguments, **keywords)
 
 
 def _capping_before_writing(backstop, stored, change, pool):
@@ -90,7 +82,7 @@ def _without_other_nodes(keep):
     def observe(real, machine, *rest):
         return real(replace(machine, other_nodes=tuple(filter(keep, machine.other_nodes))), *rest)
 
-    return [_wrapped(snapshot, "observe", observe), _wrapped(scan, "observe", observe)]
+    return [wrapped(snapshot, "observe", observe), wrapped(scan, "observe", observe)]
 
 
 def _any_unjoined_continues(real, removal, record):
@@ -108,23 +100,23 @@ def _forgetting_the_notice(real, probe, *arguments):
 
 def _each_at_its_own_deadline(now, brakes):
     deadlines = {key: overdue_at(record, now.policy, now.at) for key, record in now.records.items()}
-    return {key: Due(max(at, now.at), max(at, now.at)) for key, at in deadlines.items() if at}
+    return {key: Due(max(at, now.at), max(at, now.at), DueFor.OVERDUE) for key, at in deadlines.items() if at != NEVER}
 
 
 BUGS = {
-    "holds are ignored": [(observation, "holds_of", _always(()))],
-    "the pause is ignored": [(Brakes, "is_paused", _always(False))],
-    "the cluster's tag is not checked": [(ownership, "_carries_any", _always(True))],
-    "the breaker guards nothing": [(brake_check, "is_guarded", _always(False))],
+    "holds are ignored": [(observation, "holds_of", always(()))],
+    "the pause is ignored": [(Brakes, "is_paused", always(False))],
+    "the cluster's tag is not checked": [(ownership, "_carries_any", always(True))],
+    "the breaker guards nothing": [(brake_check, "is_guarded", always(False))],
     "there is no fresh read": [(remover, "reread", _stale_read)],
     "the second step comes early": [(escalation, "ESCALATE_AFTER", timedelta(minutes=2))],
     "the second step never comes": [(escalation, "ESCALATE_AFTER", timedelta(days=1))],
     "the incident never closes": [(Plan, "is_over", False)],
     "the incident closes at once": [(Plan, "is_over", True)],
     "rounds drift": [(Incident, "next_round_at", lambda _, policy, now: now + policy.repeat_every * 1.2)],
-    "a reboot is not waited for": [(observation, "_rebooting_since", _always(None))],
+    "a reboot is not waited for": [(exemptions, "_karpenters_reboot", always(None))],
     "a suspect is taken for degraded": [
-        _wrapped(
+        wrapped(
             observation,
             "faults_of",
             lambda real, *node: (
@@ -133,66 +125,47 @@ BUGS = {
         )
     ],
     # After blindness
-    "nodes go in the first minute of sight": [(ledger_state, "RECONNECT_GRACE", timedelta())],
-    "unseen time always counts": [(observation, "_is_unchanged", _always(True))],
+    "unseen time always counts": [(observation, "_is_unchanged", always(True))],
     "a long gap keeps the earlier time": [(observation, "after_gap", _only_skipping_the_gap)],
     "a slow clock is believed": [
         (ScanTimes, "between", lambda times, at: at and max(min(at, times.now), times.previous))
     ],
     "a fast clock is believed": [(ScanTimes, "between", lambda times, at: at if at and at >= times.previous else None)],
-    # In a blackout
-    "its nodes go without a warning": [(ledger_state, "mark_silent", lambda records, *_, **__: records)],
-    "it is not told when it is ten minutes old": [(notices, "_is_lasting", _always(False))],
-    "its mails ask for nothing": [_wrapped(run, "round_mail", lambda real, *a: replace(real(*a), action_needed=False))],
-    "our removals end it": [
-        (ledger_state, "find_blackouts", lambda seen, known, _, now: blackouts.find_blackouts(seen, known, (), now))
-    ],
     # What cannot be read
     "an unreadable instance has no hold": [
-        _wrapped(Instances, "look_up_one", _assuming_the_best),
-        _wrapped(Instances, "is_protected", _assuming_no_protection),
+        wrapped(Instances, "look_up_one", _assuming_the_best),
+        wrapped(Instances, "is_protected", _assuming_no_protection),
     ],
-    "an unreadable instance has no protection": [_wrapped(Instances, "is_protected", _assuming_no_protection)],
+    "an unreadable instance has no protection": [wrapped(Instances, "is_protected", _assuming_no_protection)],
     "an instance that a listing lacks is gone": [(Instances, "look_up", _trusting_the_listing)],
-    "an empty listing shows that none is unjoined": [_wrapped(scan, "_find_unjoined", _any_listing_counts)],
+    "an empty listing shows that none is unjoined": [wrapped(scan, "_find_unjoined", _any_listing_counts)],
     "a Node with no providerID is nobody's": _without_other_nodes(lambda node: node.instance_id),
-    "a copy of our tag outweighs EKS's": [(ownership, "other_cluster", _always(None))],
+    "a copy of our tag outweighs EKS's": [(ownership, "other_cluster", always(None))],
     "a hold on a second Node is ignored": [(Machine, "nodes", property(lambda one: (one.node,) if one.node else ()))],
-    "unlisted NodeClaims stop every node": [_wrapped(scan, "_list_claims", _raising_for_claims)],
+    "unlisted NodeClaims stop every node": [wrapped(scan, "_list_claims", _raising_for_claims)],
     # Old state
-    "a removal outlasts a recovery": [_wrapped(Removal, "continues", _any_unjoined_continues)],
+    "a removal outlasts a recovery": [wrapped(Removal, "continues", _any_unjoined_continues)],
     "a flap starts a removal again": [(Clock, "first_failed", property(lambda clock: clock.since))],
-    "a Ready node's hold goes with its Node": [(holds, "is_worth_remembering", _always(False))],
+    "a Ready node's hold goes with its Node": [(holds, "is_worth_remembering", always(False))],
     "a vanished Node escapes a new exclude": [
-        (observation, "_labels", _always(None)),
-        (observation, "_judged_by", lambda _before, _times, policy: policy.exclude),
+        (last_labels, "labels_of", always(None)),
+        (last_labels, "judged_by", lambda _before, _times, policy: policy.exclude),
     ],
-    "a vanished Node escapes a new scope": [(observation, "is_accelerated_type", _always(True))],
-    "a shorter repeat_every waits for the longer": [(incidents, "sleeps_too_long", _always(False))],
-    "a failed write repeats the notice": [_wrapped(Probe, "_give_notice", _forgetting_the_notice)],
-    "blips keep the incident open": [(Plan, "_is_worth_waiting_for", _always(True))],
+    "a vanished Node escapes a new scope": [(observation, "is_accelerated_type", always(True))],
+    "a shorter repeat_every waits for the longer": [(incidents, "sleeps_too_long", always(False))],
+    "a failed write repeats the notice": [wrapped(Probe, "_give_notice", _forgetting_the_notice)],
     "the forecast forgets who goes along": [(ledger_state, "forecast", _each_at_its_own_deadline)],
-    # Signs of life, and rules
-    "a working node is not kept": [(Plan, "_working_until", _always(None))],
-    "a working node is kept too long": [
-        _wrapped(Plan, "_working_until", lambda real, *a: real(*a) and real(*a) + timedelta(days=1))
-    ],
-    "notify removes": [(Plan, "is_only_mailed", _always(False))],
-    "the top-level settings serve every node": [(observation, "matching_rule", _always("default"))],
-    "any overdue node takes others along": [(Plan, "_rule_name", _always("default"))],
-    "someone else's cordon is overlooked": [(observation, "cordoned_by", _always(""))],
-    "a node goes unwarned": [(Plan, "_is_unwarned", _always(False))],
-    "a reboot gets no time": [(plan, "REBOOT_TAKES", timedelta(minutes=1))],
+    # Rules, reboots and caps
+    "the top-level settings serve every node": [(last_labels, "matching_rule", always("default"))],
     "a reboot is repeated": [(plan, "BETWEEN_REBOOTS", timedelta(minutes=1))],
     "zonal shifts and Standby are overlooked": [(scan, "with_placement", lambda _, seen: seen)],
-    "any limit is taken for our cap": [(caps, "_shows", _always(True))],
+    "any limit is taken for our cap": [(caps, "_shows", always(True))],
     "a cap is not written down first": [(capper, "change_cap", _capping_before_writing)],
-    "a reverted cap is set again": [
-        _wrapped(capping, "_first", lambda real, churn, *a: real(churn.with_cap(None), *a))
-    ],
-    "a lift takes the pool's own limit away": [_wrapped(Cap, "lifted", lambda real, *a: replace(real(*a), value=None))],
-    "a pause does not stop a cap": [(capper, "blocking", _always(None))],
+    "a reverted cap is set again": [wrapped(capping, "_first", lambda real, churn, *a: real(churn.with_cap(None), *a))],
+    "a lift takes the pool's own limit away": [wrapped(Cap, "lifted", lambda real, *a: replace(real(*a), value=None))],
+    "a pause does not stop a cap": [(capper, "blocking", always(None))],
     "a capped pool lets its incident close": [(Churn, "is_capped", False)],
+    **RULE_BUGS,
 }
 
 

@@ -3,7 +3,9 @@
 from math import inf
 
 from testing.hunt.checks import Check
+from testing.hunt.deadlines import may_stay
 from testing.hunt.fleet import MINUTE
+from testing.hunt.truth import DARK
 
 
 class WhatWorksIsKept(Check):
@@ -62,11 +64,37 @@ class RebootsComeFirst(Check):
 
 
 class FewGoAlong(Check):
-    """Before its long wait is over, a node goes only after a step in its own pool, and if nothing speaks for it."""
+    """Before its long wait is over, a node goes if a step was taken in its pool and nothing speaks for it. Only then."""
 
     def __init__(self, oracle):
         super().__init__(oracle)
         self._stepped = {}  # by pool: on an overdue node
+
+    def mail(self, mail):
+        oracle = self.oracle
+        if (
+            mail.kind != "incident"
+            or max(oracle.troubled, oracle.paused_until) > -inf
+            or oracle.meddled >= oracle.step_began
+        ):
+            return
+        pools = {one.pool for at, one in oracle.surely_led if at == self.now}
+        for server, truth in oracle.truths.items():
+            if server.pool in pools and server.is_down and truth.first_step is None:
+                oracle.require(not self._must_follow(truth), f"{server.name} did not go along")
+
+    def _must_follow(self, truth):
+        oracle, server, rules = self.oracle, truth.server, self.rules.of(truth.server)
+        is_plain = truth.standing == DARK and oracle.is_watched(server) and not (server.cordoned or rules.warn_after)
+        is_free = oracle.spared_until(truth) < truth.onset and not (truth.may_be_in_doubt or may_stay(oracle, truth))
+        has_settled = "down" in rules.remove and self.now - truth.onset >= rules.settle + MINUTE
+        return (
+            is_plain
+            and is_free
+            and has_settled
+            and server.working_since is None
+            and not (server.worked or server.claim_deleted)
+        )
 
     def step(self, server, require):
         oracle, truth = self.oracle, self.oracle.truths[server]

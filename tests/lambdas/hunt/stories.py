@@ -1,6 +1,7 @@
 """Short outages that tests start from."""
 
 from dataclasses import replace
+from itertools import cycle, islice
 
 import pytest
 
@@ -18,8 +19,8 @@ def mostly_slow(values, *always):
 
 
 def outage(*kinds, fate="goes_silent", healthy=0, **rules):
-    """A server of each kind fails at minute 0, just after the first probe."""
-    rig = Rig(replace(BRISK, **rules), (*kinds, *["karpenter"] * healthy))
+    """A server of each kind fails at minute 0, just after the first probe. The healthy are of the same kinds."""
+    rig = Rig(replace(BRISK, **rules), (*kinds, *islice(cycle(kinds or ["karpenter"]), healthy)))
     rig.wait(0)
     for server in rig.fleet.servers[: len(kinds)]:
         getattr(rig.fleet, fate)(server)

@@ -15,9 +15,9 @@ def told(rig, kind=""):
 def test_a_pause_acknowledges_all_its_rounds_but_the_last():
     rig = outage("group", healthy=8)
     rig.pause(40 * MINUTE)
-    rig.wait_until(17)
+    rig.wait_until(19)
     rig.outages.add("kubernetes")
-    rig.wait_until(24)
+    rig.wait_until(22)
     rig.outages.clear()
     rig.wait_until(66)
     assert [(minute, state, asks) for minute, _, state, asks in told(rig)] == [

@@ -94,7 +94,8 @@ def test_nor_is_one_that_someone_set_after_ours_had_failed(limit, write):
     world, pool = relaunch_loop(limit)
     break_call(world, write, 0, "error")
     world.wait_until(CAPPED_AT + 4)
-    assert (pool.value, world.state().caps[pool.name].done) == (None, False)
+    [cap] = world.state().caps.values()
+    assert (pool.value, cap.done) == (None, False)
     world.set_limit(pool, 0)
     assert values(world, pool, 240) == {}
 
@@ -113,7 +114,7 @@ def test_a_cap_that_is_reverted_is_told_of_and_not_set_again(limit, own):
     world.wait_until(30)
     world.set_limit(pool, own)
     assert (values(world, pool, 120), pool.mark) == ({}, None)
-    assert world.state().caps[pool.name].state is CapState.REVERTED
+    assert [cap.state for cap in world.state().caps.values()] == [CapState.REVERTED]
     assert all("perhaps GitOps" in mail.body and mail.action_needed for mail in world.mails if mail.minute > 30)
 
 

@@ -14,7 +14,7 @@ BOTH_KINDS = [("delete-claim", "gpu-1"), ("terminate", "gpu-1"), ("terminate", "
 
 def both_kinds():
     """Karpenter is dead, so gpu-1 needs its second step. Rounds are at minutes 5, 17 and 29."""
-    rig = outage("karpenter", "group", repeat_every=12 * MINUTE)
+    rig = outage("karpenter", "group", healthy=2, repeat_every=12 * MINUTE)
     rig.fleet.controllers_work = False
     return rig
 
@@ -81,11 +81,12 @@ def test_any_one_call_may_fail(fault):
         at_call(rig, index, lambda: fault)
         with blaming(call):
             run_to_the_end(rig)
-            # A function that hangs is noticed after 5 minutes, and may cost its round. Nothing else costs one.
+            # A function that hangs is noticed after 5 minutes, and may cost its round.
             hung = fault == "hang" and call.caller in ("claim", "round", "mailed")
             assert_one_whole_incident(rig, lost_a_round=hung)
             assert rig.round_mails()[0][0] <= (10 if hung else 8)
-            assert max(minute for minute, act, _ in rig.deeds() if act == "terminate") <= (29 if hung else 19)
+            is_late = hung or call.service == "cloudwatch"  # unread power is a doubt. Nothing else costs a round
+            assert max(minute for minute, act, _ in rig.deeds() if act == "terminate") <= (29 if is_late else 19)
             assert "2 instances stopped" in rig.mails[-1].subject
             rig.wait(3 * MINUTE)
             ended = sorted((failure.node, failure.outcome) for failure in rig.failures())

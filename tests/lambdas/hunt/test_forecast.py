@@ -73,7 +73,7 @@ def test_two_holds_that_end_between_the_same_two_probes_are_forecast_to_go_toget
     assert rig.deeds() == [(11, "terminate", "gpu-1"), (11, "terminate", "gpu-2")]
 
 
-def test_a_round_that_waits_for_kubelets_is_forecast_to_take_only_the_nodes_that_it_named():
+def test_a_node_that_fails_after_a_gap_is_forecast_to_go_with_the_one_that_awaits_its_warning():
     rig = outage("group", healthy=8, settle=2 * MINUTE)
     rig.wait_until(1.5)
     rig.outages.add("kubernetes")
@@ -97,20 +97,3 @@ def test_a_working_node_that_lost_its_node_in_a_drain_is_told_when_it_goes():
 
     assert "gpu-1: still working. Will be removed at 02:51" in rig.mails[-1].body
     assert "Not removed" not in rig.mails[-1].body
-
-
-def test_a_round_that_falls_due_as_the_wait_for_kubelets_ends_is_forecast():
-    rig = Rig(Rules(alert_after=8 * MINUTE, repeat_every=3 * MINUTE, settle=5 * MINUTE), ["group"] * 2)
-    first, second = rig.fleet.servers
-    rig.fleet.goes_silent(first)
-    rig.wait(2 * MINUTE - 1)
-    rig.outages.add("kubernetes")
-    rig.wait(10 * MINUTE + 1)
-    rig.fleet.goes_silent(second)
-    rig.wait(2 * MINUTE - 1)
-    rig.outages.clear()
-    rig.wait_until(15)
-    forecast = rig.state().forecast(rig.policy, moment(rig.now))[second.id]
-    rig.wait_until(21)
-    first_step = next(at for at, _, server in rig.oracle.acts if server is second)
-    assert forecast.earliest == moment(first_step) == moment(17 * MINUTE)

@@ -36,13 +36,15 @@ def test_an_execution_with_short_rounds_hands_over_sooner():
 )
 def test_the_history_stays_within_its_limit_though_every_retry_is_used(attempts):
     rig = outage("protected")
-    failures = Counter()
+    failures, let_through = Counter(), set()
     first_calls = {"round": "scan", "state-machine": "publish", "mailed": "get incident", "crashed": "get incident"}
 
     def fail_while_retries_last(call):
-        if call.caller in attempts and call.operation == first_calls[call.caller]:
+        if call.caller in attempts and call.operation == first_calls[call.caller] and call not in let_through:
             failures[call.caller] += 1
-            return "error" if not attempts[call.caller] or failures[call.caller] % attempts[call.caller] else None
+            if not attempts[call.caller] or failures[call.caller] % attempts[call.caller]:
+                return "error"
+            let_through.add(call)  # one attempt may make it twice
         return None
 
     rig.hook = fail_while_retries_last
@@ -56,7 +58,7 @@ def test_the_history_stays_within_its_limit_though_every_retry_is_used(attempts)
 
 
 def test_a_large_round_mails_after_its_first_batch_and_finishes_before_the_next():
-    rig = outage(*["group"] * 60, fate="fails")
+    rig = outage(*["group"] * 60, fate="fails", healthy=16)
 
     def take_three_seconds():
         rig.now += 3
@@ -169,29 +171,29 @@ def test_a_probe_that_keeps_crashing_after_its_look_still_opens_the_incident():
     assert rig.deeds()[-1] == (10, "delete-claim", "gpu-1")
 
 
-@pytest.mark.parametrize(("blind_until", "deleted_at"), [(6, 6), (7, 10), (30, 33)])
-def test_after_five_minutes_of_blindness_the_mail_is_prompt_and_the_removal_waits_three(blind_until, deleted_at):
+@pytest.mark.parametrize(("blind_until", "deleted_at"), [(6, 6), (7, 22), (30, 45)])
+def test_after_five_minutes_of_blindness_the_mail_is_prompt_and_the_removal_waits_a_round(blind_until, deleted_at):
     rig = outage("karpenter")
     rig.wait(2 * MINUTE - 1)
     rig.outages.add("kubernetes")
     rig.wait(blind_until * MINUTE - rig.now - 1)
     rig.outages.clear()
-    rig.wait_until(blind_until + 4)
+    rig.wait_until(deleted_at)
     assert rig.round_mails()[0] == (blind_until, "incident")
     assert rig.deeds() == [(deleted_at, "delete-claim", "gpu-1")]
 
 
-def test_a_round_counts_its_own_three_minutes_while_the_probe_is_dead():
+def test_a_round_gives_its_own_warning_while_the_probe_is_dead():
     rig = outage("stubborn")
     rig.fleet.controllers_work = False
     rig.wait_until(6)
     rig.outages.add("probe")
-    rig.wait_until(24)
-    assert rig.deeds() == [(5, "delete-claim", "gpu-1"), (23, "terminate", "gpu-1")]
+    rig.wait_until(36)
+    assert rig.deeds() == [(5, "delete-claim", "gpu-1"), (35, "terminate", "gpu-1")]
 
 
 def test_nodeclaims_that_cannot_be_listed_stop_only_karpenters_nodes_and_are_told_of():
-    rig = outage("karpenter", "group")
+    rig = outage("karpenter", "group", healthy=2)
     rig.outages.add("nodeclaims")
     rig.wait_until(12)
     assert rig.deeds() == [(6, "terminate", "gpu-2")]
@@ -221,12 +223,12 @@ def test_a_probe_that_cannot_store_its_state_stops_mailing():
     assert len(rig.mails) == 2
 
 
-def test_sight_that_is_lost_again_at_once_starts_the_three_minutes_anew():
+def test_a_second_gap_needs_a_second_warning():
     rig = outage("group")
-    for blind_from, blind_until in ((2, 20), (21, 23)):
+    for blind_from, blind_until in ((2, 20), (21, 30)):
         rig.wait(blind_from * MINUTE - rig.now - 1)
         rig.outages.add("kubernetes")
         rig.wait(blind_until * MINUTE - rig.now - 1)
         rig.outages.clear()
-    rig.wait_until(28)
-    assert rig.deeds() == [(26, "terminate", "gpu-1")]
+    rig.wait_until(51)
+    assert rig.deeds() == [(50, "terminate", "gpu-1")]

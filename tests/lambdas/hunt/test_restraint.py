@@ -16,7 +16,7 @@ DEGRADED_TOO = ("down", "degraded")
 
 
 def test_a_pause_holds_from_the_very_next_node():
-    rig = outage("group", "karpenter", "group", "karpenter")
+    rig = outage("group", "karpenter", "group", "karpenter", healthy=2)
     whenever(rig, "get nodeclaims", lambda: rig.pause(20 * MINUTE), times=1)
     rig.wait_until(20)
     assert rig.deeds() == [(5, "terminate", "gpu-1")]
@@ -26,7 +26,7 @@ def test_a_pause_holds_from_the_very_next_node():
 
 
 def test_real_threads_remove_each_node_once():
-    rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12, fate="fails")
+    rig = outage(*["karpenter", "group"] * 20, *["reserved"] * 12, fate="fails", healthy=20)
     rig.backstop = replace(rig.backstop, threads=ThreadPoolExecutor)
     rig.wait_until(5)
     nodes = [node for _, _, node in rig.deeds()]
@@ -148,7 +148,7 @@ def test_a_blackout_that_is_ending_as_sight_returns_still_gets_its_warning():
         rig.fleet.recovers(server)
     rig.wait_until(57)
     assert {minute for minute, _, _ in rig.deeds()} == {56}
-    assert all(mail.action_needed for mail in rig.mails)
+    assert [mail.minute for mail in rig.mails if "Will be removed at 02:56" in mail.body] == [41]
 
 
 def test_a_warning_that_was_given_in_a_dry_run_is_given_again():
@@ -161,7 +161,7 @@ def test_a_warning_that_was_given_in_a_dry_run_is_given_again():
 
 @pytest.mark.parametrize("brake", ["hold", "pause"])
 def test_the_year_9999_means_for_ever(brake):
-    rig = outage(*["group"] * 5, fate="fails")
+    rig = outage(*["group"] * 5, fate="fails", healthy=2)
     seconds = (datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC) - EPOCH).total_seconds()
     rig.fleet.is_held(rig.fleet.servers[0], seconds) if brake == "hold" else rig.pause(seconds)
     rig.wait_until(6)
@@ -199,7 +199,7 @@ def test_a_hold_on_a_stale_node_outlives_it_though_a_healthy_node_spoke_for_the_
 
 @pytest.mark.parametrize("meanwhile", [set(), {"ec2"}], ids=["always read", "unread in the round before"])
 def test_a_node_that_cannot_be_removed_takes_no_other_along(meanwhile):
-    rig = Rig(Rules(), ["protected", "group"])
+    rig = Rig(Rules(), ["protected", "karpenter", "karpenter"])
     rig.fleet.goes_silent(rig.fleet.servers[0])
     rig.wait_until(58)
     rig.outages |= meanwhile
@@ -208,7 +208,7 @@ def test_a_node_that_cannot_be_removed_takes_no_other_along(meanwhile):
     rig.wait_until(68)
     rig.fleet.goes_silent(rig.fleet.servers[1])
     rig.wait_until(106)
-    assert rig.deeds() == [(105, "terminate", "gpu-2")]
+    assert rig.deeds() == [(105, "delete-claim", "gpu-2")]
 
 
 @pytest.mark.parametrize(
@@ -216,8 +216,8 @@ def test_a_node_that_cannot_be_removed_takes_no_other_along(meanwhile):
     [(float("inf"), 200, 321), (600, 200, 321), (190, 205, 310), (600, 30, 165)],
     ids=["no end", "before its end", "after its end", "before the deadline"],
 )
-def test_a_working_nodes_two_hours_count_from_the_end_of_its_hold(held_until, released, removed):
-    rig = Rig(Rules(), ["group"])
+def test_a_working_nodes_time_counts_from_the_end_of_its_hold(held_until, released, removed):
+    rig = Rig(Rules(spare_working=120 * MINUTE), ["group"])
     [server] = rig.fleet.servers
     rig.fleet.keeps_working(server)
     rig.wait_until(10)
@@ -229,8 +229,8 @@ def test_a_working_nodes_two_hours_count_from_the_end_of_its_hold(held_until, re
     assert removed <= minute < removed + 15
 
 
-def test_a_working_nodes_two_hours_count_from_the_end_of_its_boot():
-    rig = Rig(Rules(boot_grace=90 * MINUTE), ["group"])
+def test_a_working_nodes_time_counts_from_the_end_of_its_boot():
+    rig = Rig(Rules(boot_grace=90 * MINUTE, spare_working=120 * MINUTE), ["group"])
     [server] = rig.fleet.servers
     rig.fleet.change(server, launched=0)
     rig.fleet.keeps_working(server)
