@@ -33,8 +33,11 @@ class Check:
         return self.oracle.rules
 
 
-def removal_times(mail, servers, *, namesakes=False):
-    """What a mail says of each server that it lists: when it goes, at the earliest. A name may be two servers'."""
+def removal_times(mail, servers, *, loosely=False):
+    """What a mail says of each server that it lists: when it goes, at the earliest.
+
+    `loosely` adds each server that it may mean: by a name that two have, or by "and 2 more".
+    """
     now, listed = moment(mail.minute * MINUTE), []
     for line in mail.body.splitlines():
         if found := _REMOVAL_TIME.search(line):
@@ -42,7 +45,9 @@ def removal_times(mail, servers, *, namesakes=False):
             at = (day + timedelta(hours=int(found[2]), minutes=int(found[3])) - EPOCH).total_seconds()
             names = line.partition(":")[0].replace(",", " ").split()
             named = [server for server in servers if server.name in names]
-            alone = (s for s in named if namesakes or sum(other.name == s.name for other in named) == 1)
+            if loosely and re.search(r" and \d+ more:", line):
+                named += [server for server in servers if server.id in mail.body]
+            alone = (s for s in named if loosely or sum(other.name == s.name for other in named) == 1)
             yield from ((server, at) for server in (*listed, *alone))
         listed = [*listed, *(server for server in servers if server.id in line)] if line.startswith("  ") else []
 
@@ -65,7 +70,10 @@ class NotBeforeItsTime(Check):
             self.disturbed()
 
     def promised(self, server, at):
-        if self._changed < self.now:
+        """A working node goes sooner once it is idle, as its mails say, and may then take its pool along."""
+        pool = (truth for other, truth in self.oracle.truths.items() if other.pool == server.pool)
+        self._times.pop(server, None)
+        if self._changed < self.now and not any(truth.finding and self.oracle.may_be_working(truth) for truth in pool):
             self._times[server] = at
 
     def mail(self, mail):
@@ -80,11 +88,14 @@ class NotBeforeItsTime(Check):
 
 
 class DrainsEnd(Check):
-    """A cordoned node that only flaps is terminated by the first round that finds it failed after its drain."""
+    """A cordoned node that only flaps is terminated by the second round that finds it failed after its drain.
+
+    The first may have to warn of it.
+    """
 
     def __init__(self, oracle):
         super().__init__(oracle)
-        self._cordoned, self._well_since = {}, {}
+        self._cordoned, self._well_since, self._warned = {}, {}, set()
 
     def disturbed(self):
         self._cordoned.clear()
@@ -92,6 +103,7 @@ class DrainsEnd(Check):
     def acted(self, act, server):
         if act == "cordon" and server.working_since is None and self.oracle.troubled < self.oracle.step_began:
             self._cordoned[server] = self.now, self._finding(server)
+            self._warned.discard(server)
 
     def _finding(self, server):
         times = self.oracle.truths[server].times
@@ -116,7 +128,9 @@ class DrainsEnd(Check):
     def mail(self, mail):
         for server, (at, finding) in self._cordoned.items() if mail.kind == "incident" else ():
             if self.now > at and self.now >= at + self.rules.drain_grace and self._finding(server) == finding:
-                self.oracle.require(not server.is_running, f"the removal of {server.name} began again")
+                is_late = server.is_running and server in self._warned
+                self.oracle.require(not is_late, f"the removal of {server.name} began again")
+                self._warned.add(server)
 
 
 class BlipsEnd(Check):
