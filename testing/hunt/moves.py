@@ -1,6 +1,11 @@
 """What chance or an operator can do in one move of a history."""
 
+from itertools import cycle
+
 from testing.hunt.fleet import MINUTE
+
+# What a blackout does to the servers of its place, which take turns.
+DARKNESS = [("goes_silent",), ("keeps_working",), ("fails",), ("goes_silent", "fails", "loses_its_node")]
 
 
 def befall(world, fate, index):
@@ -52,16 +57,21 @@ def unfold(world, index, *fates):
     world.spawn(unfolding())
 
 
-def cut_off(world, seconds, blind):
-    """Every kubelet loses the control plane, and perhaps the backstop does too. Most come back a minute after it."""
+def cut_off(world, seconds, blind, place="the cluster", *fates):
+    """A place loses the control plane, and perhaps the backstop does too. Most come back a minute after it.
+
+    Its servers take turns at `fates`.
+    """
+    servers = [server for server in world.fleet.servers if place in server.places]
 
     def partition():
         if blind:
             suffer_outage(world, "kubernetes", seconds)
-        for server in world.fleet.servers:
-            world.fleet.goes_silent(server)
+        for server, fate in zip(servers, cycle(fates or ["goes_silent"])):
+            getattr(world.fleet, fate)(server)
         yield seconds + MINUTE
-        for server in world.fleet.servers[1:]:
+        for server in servers[1:]:
+            world.fleet.joins_again(server)
             world.fleet.recovers(server)
 
     world.spawn(partition())
