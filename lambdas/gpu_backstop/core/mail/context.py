@@ -70,7 +70,7 @@ class MailContext:
         return forecast(self.plan, self.state.brakes, warned_at, {*self.report.waiting_for(*_UNTIL_A_PERSON_ACTS)})
 
     def warned_of(self, records: Iterable[MachineRecord]) -> list[str]:
-        """Of the nodes whose `fate` a mail gives, those for which that is the warning that they await."""
+        """Of the nodes whose `fate` or `first_of` a mail gives, those for which that is the warning that they await."""
         awaiting = (record.key for record in records if self.plan.awaited_warnings(record))
         return [key for key in awaiting if isinstance(self.forecasts.get(key), Due)]
 
@@ -97,12 +97,18 @@ class MailContext:
             lines.append(MARKED if record.key in self.marked else describe_unmarked(record))
         return lines
 
+    def first_of(self, records: Iterable[MachineRecord]) -> list[str]:
+        """For nodes whose fates a mail has no room for. They count as warned, so it must give a time."""
+        dues = (due.earliest for record in records if isinstance(due := self.forecasts.get(record.key), Due))
+        first, verb = min(dues, default=None), "would" if self.policy.dry_run else "may"
+        return [f"The first {verb} be removed at {self.at(first)}."] if first else []
+
     def when(self, due: Due) -> str:
         earliest, latest = self.at(due.earliest), self.at(due.latest)
         return f"at {earliest}" if earliest == latest else f"between {earliest} and {latest}"
 
     def list_with_fates(self, title: str, records: Iterable[MachineRecord]) -> list[str]:
-        listed = list_nodes(self.prices.dearest_first(records), self.now, self.fate)
+        listed = list_nodes(self.prices.dearest_first(records), self.now, self.fate, self.first_of)
         return [title, *listed] if listed else []
 
     def out_of_scope(self) -> list[str]:

@@ -226,7 +226,10 @@ class _RoundMail:
 
     def with_fates(self, records: Iterable[MachineRecord], why: Callable[[MachineRecord], str]) -> list[str]:
         fates = grouped(records, lambda record: " ".join([f"{why(record)}.", *self.context.fate(record)]))
-        return _cut([f"{names(members)}: {fate}" for fate, members in fates.items()])
+        lines = [f"{names(members)}: {fate}" for fate, members in fates.items()][:_MOST_LINES]
+        if rest := [record for members in list(fates.values())[_MOST_LINES:] for record in members]:
+            lines.append(" ".join([f"And {len(rest):,} more.", *self.context.first_of(rest)]))
+        return lines
 
     def signs_of_life(self) -> list[str]:
         judged = [(r, signs) for r in self.failed if (signs := self.report.plan.signs.get(r.key))]

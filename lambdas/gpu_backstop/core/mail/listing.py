@@ -31,7 +31,10 @@ _ELSEWHERE = {NodeKind.FARGATE: "on Fargate", NodeKind.HYBRID: "a hybrid node", 
 
 
 def list_nodes(
-    records: Sequence[MachineRecord], now: datetime, notes: Callable[[MachineRecord], Sequence[str]]
+    records: Sequence[MachineRecord],
+    now: datetime,
+    notes: Callable[[MachineRecord], Sequence[str]],
+    of_the_rest: Callable[[Sequence[MachineRecord]], Sequence[str]] = lambda _: (),
 ) -> list[str]:
     """`records` come dearest first. Nodes with the same evidence, type, zone and `notes` share a heading."""
     groups = grouped(records, lambda record: (_heading(record), tuple(notes(record))))
@@ -45,8 +48,8 @@ def list_nodes(
         detail = members[0].fault.detail if members[0].fault else ""
         lines += [f'  {members[0].identity.name} says: "{detail}"'] if detail else []
         lines += [f"  {note}" for note in shared]
-    if rest := len(records) - sum(len(members) for _, members in shown):
-        lines += ["", f"And {rest:,} more, with other faults or in other zones."]
+    if rest := [record for members in list(groups.values())[_MOST_GROUPS:] for record in members]:
+        lines += ["", " ".join([f"And {len(rest):,} more, which `gpu-backstop status` lists.", *of_the_rest(rest)])]
     return lines
 
 

@@ -113,7 +113,7 @@ def _alternating(context: MailContext, digest: Digest) -> list[str]:
         in_all = format_duration(record.any_finding.elapsed(context.now)) if record.any_finding else ""
         return [f"Failed for {in_all} in all.", *context.fate(record)]
 
-    listed = list_nodes(context.prices.dearest_first(digest.alternating), context.now, notes)
+    listed = list_nodes(context.prices.dearest_first(digest.alternating), context.now, notes, context.first_of)
     return ["These have failed in one way after another. Each way has its own clock.", *listed] if listed else []
 
 
@@ -137,5 +137,5 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
         f"These have been failed for {format_duration(deadline)} or more. The backstop is not removing them.",
         f"It reminds you every {format_duration(policy.remind_every)}.",
         "",
-        *list_nodes(context.prices.dearest_first(digest.spared), now, notes),
+        *list_nodes(context.prices.dearest_first(digest.spared), now, notes, context.first_of),
     ]
