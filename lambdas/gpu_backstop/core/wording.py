@@ -49,15 +49,18 @@ def dollars(usd: float) -> str:
     return f"${usd:,.0f}" if usd >= 9.995 else f"${usd:.2f}"
 
 
-def hourly(bill: Bill) -> str:
+def hourly(bill: Bill, *, is_idle: bool = True) -> str:
     """For a subject: `, $165/h`, or nothing when nothing bills."""
     if not bill.bases:
         return ", price unknown" if bill.unpriced else ""
     usd = dollars(bill.usd_per_hour or bill.idle_usd_per_hour)
-    return f", {'over ' if bill.unpriced else ''}{usd}/h{'' if bill.usd_per_hour else ' idle'}"
+    kind = "" if bill.usd_per_hour else " idle" if is_idle else " reserved"
+    return f", {'over ' if bill.unpriced else ''}{usd}/h{kind}"
 
 
-def cost_lines(bill: Bill) -> list[str]:
+def cost_lines(bill: Bill, *, is_idle: bool = True) -> list[str]:
+    """`is_idle` is false if a failed node on reserved capacity is seen to work."""
+
     def so_far(usd: float) -> list[str]:
         return [f"{'over ' if bill.is_partial else ''}{dollars(usd)} so far"] if usd else []
 
@@ -66,7 +69,8 @@ def cost_lines(bill: Bill) -> list[str]:
         rate = [f"{dollars(bill.usd_per_hour)}/h"] if bill.usd_per_hour else []
         lines.append(f"{', '.join([*rate, *so_far(bill.usd_so_far)])} {estimate(bill)}.")
     if bill.idle_usd_per_hour:
-        idle = [f"{dollars(bill.idle_usd_per_hour)}/h of reserved capacity is idle", *so_far(bill.idle_usd_so_far)]
+        state = "idle" if is_idle else "on failed nodes"
+        idle = [f"{dollars(bill.idle_usd_per_hour)}/h of reserved capacity is {state}", *so_far(bill.idle_usd_so_far)]
         lines.append(f"{', '.join(idle)} {estimate(bill)}. The reservation bills either way.")
     elif bill.idle_usd_so_far:
         lines.append(stood_idle(bill))

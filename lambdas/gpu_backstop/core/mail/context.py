@@ -18,12 +18,13 @@ from gpu_backstop.core.removal.keeping import is_kept
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
-from gpu_backstop.core.removal.timing import KeptFor
+from gpu_backstop.core.removal.timing import DueFor, KeptFor, Reason
 from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import count
 
+_BY_ITS_CLOCK = (DueFor.OVERDUE, DueFor.GOING_ALONG, DueFor.LONG_WAIT)
 _UNTIL_A_PERSON_ACTS = (
     BlockedBy.PROTECTED,
     BlockedBy.AUTO_MODE,
@@ -87,21 +88,31 @@ class MailContext:
         match expected:
             case Due() as due:
                 verb = f"{'Would' if self.policy.dry_run else 'Will'} be {'rebooted' if due.is_reboot else 'removed'}"
-                lines.append(f"{verb} {self.when(due)} ({describe_reason(due.reason, rule)}), unless it recovers.")
-                lines += ["Sooner if it is no longer seen working."] if due.reason is KeptFor.WORKING else []
+                lines.append(f"{verb} {self.when(due)} ({self.why(record, due.reason)}), unless it recovers.")
+                lines += ["It goes sooner if it is no longer seen working."] if due.reason is KeptFor.WORKING else []
                 is_unasked = due.is_reboot and record.key not in self.plan.signs
                 lines += ["If its host is dead, it is removed instead."] if is_unasked else []
             case Wait(reason):
                 lines.append(describe_wait(reason, rule))
         if record.identity.kind.has_claim and (record.key in self.marked or is_kept(record, self.plan)):
-            lines.append(MARKED if record.key in self.marked else describe_unmarked(record))
+            lines.append(self._what_karpenter_may_do(record))
         return lines
+
+    def _what_karpenter_may_do(self, record: MachineRecord) -> str:
+        machine = self.snapshot.machines.get(record.key)
+        if machine and machine.claim and machine.claim.deleting_since:
+            return "Its NodeClaim is deleted, so Karpenter may terminate it at any time."
+        return MARKED if record.key in self.marked else describe_unmarked(record)
 
     def first_of(self, records: Iterable[MachineRecord]) -> list[str]:
         """For nodes whose fates a mail has no room for. They count as warned, so it must give a time."""
         dues = (due.earliest for record in records if isinstance(due := self.forecasts.get(record.key), Due))
         first, verb = min(dues, default=None), "would" if self.policy.dry_run else "may"
         return [f"The first {verb} be removed at {self.at(first)}."] if first else []
+
+    def why(self, record: MachineRecord, reason: Reason) -> str:
+        """A threshold must not read as the time for which the node has been failed."""
+        return ("once " if reason in _BY_ITS_CLOCK else "") + describe_reason(reason, record.rule(self.policy))
 
     def when(self, due: Due) -> str:
         earliest, latest = self.at(due.earliest), self.at(due.latest)

@@ -10,16 +10,18 @@ from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.mail import commands, pools
 from gpu_backstop.core.mail.context import MailContext
 from gpu_backstop.core.mail.diagnosis import Diagnosis
-from gpu_backstop.core.mail.listing import describe_blackouts, list_nodes
+from gpu_backstop.core.mail.listing import describe_blackouts, is_kept_unless_dead, list_nodes
 from gpu_backstop.core.mail.message import Mail, MailKind, compose, section
 from gpu_backstop.core.mail.pools import MOST_POOLS
 from gpu_backstop.core.mail.waits import DELAYS, REMOVING, STUCK, STUCK_FOR_A_WHILE
 from gpu_backstop.core.policy import Finding
+from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.steps import Acted, BlockedBy, RemovalAction, Wait, WouldAct
 from gpu_backstop.core.rounds.report import Report
 from gpu_backstop.core.wording import cost_lines, count, grouped, hourly, join_first, names, nodes, tallied, them
 
 _MOST_LINES = 4
+_FINAL = (RemovalAction.DELETE_CLAIM, RemovalAction.TERMINATE)  # no pause undoes these
 _SKEW = timedelta(seconds=5)  # between our clock and the API server's
 
 _VERBS = {
@@ -74,6 +76,7 @@ class _RoundMail:
     def write(self) -> Mail:
         context = self.context
         bill = context.prices.bill_for(self.failed, self.now)
+        is_idle = not any(r.identity.reserved and self.report.plan.verdict(r) is Verdict.WORKING for r in self.failed)
         action_needed = not self.report.is_acknowledged and bool(
             self.stuck
             or self.would_act
@@ -84,7 +87,11 @@ class _RoundMail:
         )
         findings = {record.finding for record in self.failed}
         state = f"{nodes(len(self.failed), self.policy)} {'down' if findings == {Finding.DOWN} else 'failed'}"
-        headline = f"{state}{hourly(bill)}: {self.verdict()}" if self.failed else self.headline_without_nodes()
+        headline = (
+            f"{state}{hourly(bill, is_idle=is_idle)}: {self.verdict()}"
+            if self.failed
+            else self.headline_without_nodes()
+        )
         listed = {record.key for record in self.failed}
         return compose(
             MailKind.INCIDENT,
@@ -94,14 +101,14 @@ class _RoundMail:
                 *self.stories(),
                 [
                     *section("DONE", self.done()),
-                    *section("WOULD", _describe_actions(self.would_act, None)),
+                    *section("WOULD", [*_describe_actions(self.would_act, None), *self.why_so_soon(self.would_act)]),
                     *section("STUCK", self.obstacles()),
                     *section("WAITING", self.pending()),
                     *section("YOU", self.requests()),
                     *section("IMPACT", self.impact()),
                     *section("SIGNS", self.signs_of_life()),
                     *section("CLUE", self.clues()),
-                    *section("COST", cost_lines(self.report.bill.at_the_rate_of(bill))),
+                    *section("COST", cost_lines(self.report.bill.at_the_rate_of(bill), is_idle=is_idle)),
                 ],
                 list_nodes(self.failed, self.now, lambda _: ()),
                 context.list_with_fates("ALSO FAILED", (r for r in context.failed() if r.key not in listed)),
@@ -148,7 +155,7 @@ class _RoundMail:
         elif rebooted:
             verb, number = "rebooting", rebooted
         else:
-            return "removal follows" if self.waiting.keys() & DELAYS.keys() else "watching"
+            return "removal follows" if self.waiting.keys() & DELAYS else "watching"
         return verb if number == len(self.failed) else f"{verb} {number:,}"
 
     def stories(self) -> Iterator[list[str]]:
@@ -185,12 +192,23 @@ class _RoundMail:
         return f"{who} {_VERBS.get(first.finding or Finding.DOWN)}{'' if together else ', the first'} {when}."
 
     def done(self) -> list[str]:
-        lines = _describe_actions(self.acted, self.context.at(self.now))
+        lines = [*_describe_actions(self.acted, self.context.at(self.now)), *self.why_so_soon(self.acted)]
         if ended := [removal.identity.name for removal in self.context.state.removals.values() if removal.ended]:
             lines.append(f"EC2 shows {count(len(ended), 'instance')} stopped ({join_first(ended)}).")
         if errors := [error for outcome in self.report.outcomes.values() if (error := outcome.summary.receipt_error)]:
             lines.append(f"No receipt could be stored for {count(len(errors), 'node')}: {errors[0]}")
         return lines
+
+    def why_so_soon(self, steps: Sequence[tuple[MachineRecord, Acted | WouldAct]]) -> list[str]:
+        early = (record for record, _ in steps if not is_overdue(record, self.policy, self.now))
+        by_reason = grouped(early, lambda r: self.context.why(r, self.report.plan.removal_time(r).reason))
+        return _cut([f"{names(records)}: due early ({why})." for why, records in by_reason.items()])
+
+    def why_stuck(self, record: MachineRecord) -> str:
+        wait = self.waits[record.key]
+        if wait.reason is BlockedBy.NOTIFY and is_kept_unless_dead(record, record.rule(self.policy)):
+            return "`remove-dead` keeps it, unless EC2's status checks show it dead"
+        return STUCK[wait.reason][1] + (f" ({wait.detail})" if wait.detail else "")
 
     def obstacles(self) -> list[str]:
         lines = [self.context.describe_breaker(), *self.context.breaker.describe_counted()] if self.tripped else []
@@ -198,8 +216,8 @@ class _RoundMail:
         for_a_while = (record for reason in STUCK_FOR_A_WHILE for record in self.waiting.get(reason, ()))
         lines += self.with_fates(for_a_while, lambda record: STUCK[self.waits[record.key].reason][1])
         for reason in (reason for reason in self.stuck if reason not in STUCK_FOR_A_WHILE):
-            what, causes = STUCK[reason][1], grouped(self.waiting[reason], lambda r: self.waits[r.key].detail)
-            lines += _cut([f"{names(of)}: {what}{f' ({why})' if why else ''}." for why, of in causes.items()])
+            causes = grouped(self.waiting[reason], self.why_stuck)
+            lines += _cut([f"{names(records)}: {why}." for why, records in causes.items()])
         if error := self.context.snapshot.ec2_error:
             lines.append(f"EC2 cannot confirm that any instance has stopped: {error}")
         return lines
@@ -214,10 +232,9 @@ class _RoundMail:
         lines = [
             f"{names(self.waiting[reason])}: {what}." for reason, what in phrases.items() if reason in self.waiting
         ]
-        delayed = (record for reason in DELAYS for record in self.waiting.get(reason, ()))
-        lines += self.with_fates(delayed, lambda record: DELAYS[self.waits[record.key].reason])
+        delayed = [record for reason, records in self.waiting.items() if reason in DELAYS for record in records]
         rebooted = [record for record, step in self.acted if step.action is RemovalAction.REBOOT]
-        lines += self.with_fates(rebooted, lambda _: DELAYS[BlockedBy.REBOOTING])
+        lines += self.with_fates([*delayed, *rebooted], lambda _: "not removed yet")
         return lines + self.with_fates(self.report.plan.too_young, self.why_too_young)
 
     def why_too_young(self, record: MachineRecord) -> str:
@@ -249,8 +266,10 @@ class _RoundMail:
         requests += self.after_the_pause()
         requests += ["This is a dry run. Remove the nodes yourself, or turn dry_run off."] if self.would_act else []
         if self.in_blackout:
-            may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, self.failed))
-            keep = " To keep them, pause the backstop (below)." if may_go else ""
+            lost = {record.key for record, step in self.acted if step.action in _FINAL}
+            left = (record for record in self.failed if record.key not in lost)
+            may_go = self.policy.removes_nodes and not all(map(self.report.plan.is_only_mailed, left))
+            keep = f" To keep {'the others' if lost else 'them'}, pause the backstop (below)." if may_go else ""
             requests.append(f"Find out why the nodes are down.{keep}")
         requests += dict.fromkeys(line for pool in self.churning[:MOST_POOLS] for line in pools.requests(pool))
         if requests or self.context.state.incident.quiet_until:
@@ -261,12 +280,12 @@ class _RoundMail:
             return [f"Nothing now. We check again at {at}, and mail either way."]
         last_resort = self.report.plan.incident.next_round_at(self.policy, max(min(deadlines) - _SKEW, self.now))
         is_rebooting = any(step.action is RemovalAction.REBOOT for _, step in self.acted)
-        has_more_to_come = self.report.plan.too_young or is_rebooting or self.waiting.keys() & DELAYS.keys()
+        has_more_to_come = self.report.plan.too_young or is_rebooting or self.waiting.keys() & DELAYS
         in_auto_mode = any(record.identity.kind is NodeKind.AUTO_MODE for record in self.due)
         if last_resort == self.next_round and not (has_more_to_come or in_auto_mode):
             return [f"Nothing now. At {at} you get an all-clear, or we terminate {them(len(deadlines))}."]
-        what = "What still runs outside Auto Mode" if in_auto_mode else "What still runs"
-        return [f"Nothing now. Next mail at {at}. {what} at {self.context.at(last_resort)} is terminated."]
+        what = f"Of the nodes being removed, what still runs{' outside Auto Mode' if in_auto_mode else ''}"
+        return [f"Nothing now. Next mail at {at}.", f"{what} at {self.context.at(last_resort)} is terminated."]
 
     def next_mail(self) -> str:
         if quiet_until := self.context.state.incident.quiet_until:

@@ -24,6 +24,7 @@ _WAITS = {
     BlockedBy.PAUSED: "Not removed while the backstop is paused.",
     BlockedBy.BREAKER: "Not removed while the breaker is tripped.",
 }
+_UNKNOWN_FAULT = "Not removed: this fault is not known to need repair. If it does, add it to `conditions`."
 _MOST_NODES = 20
 _MOST_GROUPS = 10
 _MOST_BLACKOUTS = 5
@@ -98,7 +99,7 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
         SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
-        SpareReason.UNKNOWN_FAULT: "Not removed: this fault is not known to need repair. `conditions` can name it.",
+        SpareReason.UNKNOWN_FAULT: _UNKNOWN_FAULT,
     }[exemption.reason]
 
 
@@ -107,6 +108,10 @@ def describe_wait(reason: BlockedBy, rule: Policy) -> str:
     if reason is BlockedBy.NOTIFY and rule.action is Action.REMOVE_DEAD:
         return "Not removed, unless EC2's status checks show it dead."
     return _WAITS[reason]
+
+
+def is_kept_unless_dead(record: MachineRecord, rule: Policy) -> bool:
+    return rule.action is Action.REMOVE_DEAD and not (rule.blackout == "notify" and record.in_blackout)
 
 
 def describe_unmarked(record: MachineRecord) -> str:

@@ -126,7 +126,7 @@ def _spared(context: MailContext, digest: Digest) -> list[str]:
 
     def notes(record: MachineRecord) -> list[str]:
         would_cordon = policy.quarantine and policy.dry_run and record.fault and record.fault.needs_repair
-        karpenters = record.identity.kind.has_claim
+        karpenters = record.identity.kind.has_claim and record.key not in context.marked  # its fate says so
         return [
             *(["Would be in quarantine, but this is a dry run."] if would_cordon else ()),
             *context.fate(record),

@@ -1,15 +1,9 @@
 """Each reason why a node that is due waits, in a mail's words."""
 
-from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.removal.steps import BlockedBy
-from gpu_backstop.core.removal.timing import REBOOT_TAKES
 
-DELAYS = {
-    BlockedBy.RECONNECTING: "kubelets may have been cut off while we were",
-    BlockedBy.BLACKOUT: "failed in a blackout",
-    BlockedBy.UNWARNED: "not removed without a warning",
-    BlockedBy.REBOOTING: f"given {format_duration(REBOOT_TAKES)} to come back from its reboot",
-}
+# These end by themselves, and the node's removal time comes with its reason.
+DELAYS = frozenset({BlockedBy.RECONNECTING, BlockedBy.BLACKOUT, BlockedBy.UNWARNED, BlockedBy.REBOOTING})
 STUCK_FOR_A_WHILE = (BlockedBy.WORKING, BlockedBy.REBOOT_UNCONFIRMED)
 REMOVING = (BlockedBy.UNDER_WAY, BlockedBy.DRAINING, BlockedBy.QUEUED)
 # Each wait that needs a person: its words in the subject, what happened, and what to do.
@@ -41,8 +35,8 @@ STUCK = {
     ),
     BlockedBy.UNMARKED: (
         "cannot keep Karpenter off",
-        "removal would unblock Karpenter's repair of nodes that we keep, and those cannot be marked",
-        "Apply the RBAC manifest again (below), or remove the dead nodes yourself.",
+        "its removal would let Karpenter replace nodes that we keep in its pool, and we cannot keep it off them",
+        "Apply the RBAC manifest again (below), or remove the dead nodes yourself and accept that risk.",
     ),
     BlockedBy.FAILED: ("removal failed", "the attempt failed", "Mend the cause above, or remove the node yourself."),
     BlockedBy.REBOOT_UNCONFIRMED: (
@@ -53,12 +47,12 @@ STUCK = {
     BlockedBy.WORKING: (
         "still working, kept",
         "still working",
-        "Find out why the working nodes are failed. Hold them to keep them longer, or remove them yourself.",
+        "Find out why nodes that work show as failed. Mend that, hold them, or remove them yourself.",
     ),
     BlockedBy.NOTIFY: (
         "not removed",
         "its settings say only to notify",
-        "Repair or remove the nodes that are only notified, or hold them to end these mails.",
+        "Repair or remove the nodes that these settings keep, or hold them to end these mails.",
     ),
     BlockedBy.BREAKER: (
         "breaker tripped",

@@ -174,7 +174,7 @@ def _when_sight_returns(policy: Policy) -> list[str]:
         return []
     blind_for, warning = format_duration(BLIND_FOR), format_duration(policy.repeat_every)
     return [
-        "When it can see again, unseen time counts if a node's own conditions show it.",
+        "Once it can see again, this gap counts as failed time for a node whose conditions show that it was failed.",
         f"If it was blind for over {blind_for}, a mail first gives each node's time, at least {warning} ahead.",
         "To keep such nodes, pause the backstop (below).",
     ]

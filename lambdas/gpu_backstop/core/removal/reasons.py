@@ -7,10 +7,10 @@ from gpu_backstop.core.removal.timing import REBOOT_TAKES, DueFor, KeptFor, Reas
 
 DOUBTS = {
     Doubt.BLACKOUT: "failed in a blackout",
-    Doubt.GAP: "was out of our sight",
-    Doubt.EXEMPTION: "was spared with no end time",
+    Doubt.GAP: "was out of our sight for a while",
+    Doubt.EXEMPTION: "had a hold or other exemption with no end time",
     Doubt.RELAPSE: "has only just failed again",
-    Doubt.POWER: "may be working, as GPU power cannot be read",
+    Doubt.POWER: "may be working: GPU power cannot be read",
 }
 
 
@@ -24,7 +24,7 @@ def describe_reason(reason: Reason, rule: Policy) -> str:
         DueFor.LONG_WAIT: f"down for {format_duration(long_wait(rule))}, in an open incident",
         DueFor.BEGUN: "its removal has begun",
         KeptFor.NOTIFY: "its settings say only to notify",
-        KeptFor.WORKING: f"working, and overdue for {format_duration(rule.spare_working)}",
-        KeptFor.REBOOT: f"not back {format_duration(REBOOT_TAKES)} after its reboot",
+        KeptFor.WORKING: f"a working node is kept for {format_duration(rule.spare_working)} once it is overdue",
+        KeptFor.REBOOT: f"it gets {format_duration(REBOOT_TAKES)} to come back from its reboot",
         KeptFor.WARN_AFTER: "after the warning that `warn_after` asks for",
     }[reason]

@@ -5,6 +5,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import msgspec
+from botocore.exceptions import ClientError
+from pydantic.alias_generators import to_pascal
 
 from gpu_backstop import handlers
 from gpu_backstop.adapters.bucket import Bucket
@@ -13,6 +15,7 @@ from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.adapters.topic import Topic
+from gpu_backstop.resource_names import SELF_CHECK_OBJECT
 from testing.hunt import services
 from testing.hunt.fleet import MINUTE, written
 from testing.hunt.karpenter import is_blocked
@@ -37,7 +40,7 @@ class Stage(Rig):
         self.refusals = {}  # by Kubernetes resource, or by AWS operation: the error that each call raises
         self.events = []  # the details of the rounds' events
         self.warnings = []  # each server that the ledger has down as warned, with the mail before that
-        clients = {client.name: client for client in (_Ec2(self), _Sns(self), _Events(self), self.s3)}
+        clients = {client.name: client for client in (_Ec2(self), _Sns(self), _Events(self), _S3(self))}
         aws = SimpleNamespace(client=lambda service, *_: clients[service])
         self.backstop = replace(
             self.backstop,
@@ -80,6 +83,9 @@ class Stage(Rig):
     def refuse(self, resource, cause, detail):
         self.refusals[resource] = ClusterError(cause, detail)
 
+    def refuse_in_aws(self, operation, code, message):
+        self.refusals[operation] = ClientError({"Error": {"Code": code, "Message": message}}, to_pascal(operation))
+
 
 class _NoOracle:
     """The hunt judges what is done. Some of these stories have details that its oracle does not know."""
@@ -96,21 +102,27 @@ class _Kube(Kube):
         kind, selector = path.rpartition("/")[2], query.get("fieldSelector", "")
         if kind == "pods" and "Pending" not in selector:
             owner = {"kind": "StatefulSet", "name": "llm", "controller": True}
-            return [msgspec.json.encode({"metadata": {"namespace": "serve", "name": "llm-0", "ownerReferences": [owner]}})]
+            return [
+                msgspec.json.encode({"metadata": {"namespace": "serve", "name": "llm-0", "ownerReferences": [owner]}})
+            ]
         if selector == "reason=NodeRepairBlocked":
             return list(map(msgspec.json.encode, self._blocked_repairs()))
         return super().items(path, **query)
 
-    def request(self, method, path, *, body=None, query=None):
+    def request(self, method, path, *, body=None, query=None, **_):
         if "rights-check" in path or (query and "limit" in query):
-            return self.rig.call(self.name, f"try {path.split('/')[-1 if 'limit' in (query or ()) else -2]}", bytes)
+            resource = path.removesuffix("/gpu-backstop_rights-check").rpartition("/")[2]
+            return self.rig.call(self.name, f"try {resource}", bytes)
         return super().request(method, path, body=body, query=query)
 
     def _blocked_repairs(self):
         servers, now = self.rig.fleet.servers, self.rig.now
         for server in servers:
             if server.has_claim and server.is_down and now - server.ready_since >= 30 * MINUTE:
-                event = {"involvedObject": {"kind": "Node", "name": server.name}, "lastTimestamp": written(now - MINUTE)}
+                event = {
+                    "involvedObject": {"kind": "Node", "name": server.name},
+                    "lastTimestamp": written(now - MINUTE),
+                }
                 yield from [event] if is_blocked(servers, server.pool) else []
 
     def _objects(self, kind):
@@ -144,9 +156,17 @@ class _Ec2(services.Ec2):
         return {"Output": self.rig.consoles.get(self.rig.server(parameters["InstanceId"]), "login:")}
 
 
+class _S3(services.S3):
+    def put_object(self, **parameters):
+        if parameters["Key"] != SELF_CHECK_OBJECT:
+            super().put_object(**parameters)
+
+
 class _Sns(services.Sns):
     def list_subscriptions_by_topic(self, **_):
-        return {"Subscriptions": [{"SubscriptionArn": "arn:aws:sns:1", "Protocol": "email", "Endpoint": "a@example.com"}]}
+        return {
+            "Subscriptions": [{"SubscriptionArn": "arn:aws:sns:1", "Protocol": "email", "Endpoint": "a@example.com"}]
+        }
 
 
 class _Events(services.Events):

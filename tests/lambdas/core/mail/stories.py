@@ -3,11 +3,11 @@
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.fleet.model import ZONAL_SHIFT_TAINT
 from testing.hunt.fleet import MINUTE
-from testing.hunt.services import refusal
 from tests.lambdas.core.mail.stage import Stage
 
 HOUR = 60 * MINUTE
 K = "karpenter"
+_TYPES = [f"{family}.{size}xlarge" for family in ("g5", "g6") for size in (2, 4, 8, 12, 16, 24)]
 
 
 def silent(*kinds, **settings):
@@ -156,20 +156,20 @@ def relapse():
 
 def power_unread():
     stage = silent(K)
-    stage.refusals["get_metric_data"] = refusal("AccessDenied", "not authorized to perform cloudwatch:GetMetricData")
+    stage.refuse_in_aws("get_metric_data", "AccessDenied", "not authorized to perform cloudwatch:GetMetricData")
     return stage
 
 
 def many_in_doubt():
-    """GPU power cannot be read. Each node is of another type and has another time, so a mail has no room for all."""
-    stage = Stage(*[K] * 19, healthy=6)
-    stage.types |= {server: f"g5.{number}xlarge" for number, server in enumerate(stage.cast[7:], 1)}
+    """GPU power cannot be read. The nodes differ in type and in removal time, so the mail has no room for all."""
+    stage = Stage(*[K] * 5, "karpenter gpu-c", "karpenter gpu-b", *[K] * 12, healthy=6)
+    stage.types |= dict(zip(stage.cast[7:], _TYPES, strict=True))
     stage.at(0, "goes_silent", of=[1, *range(8, 20)])
     for number, server in enumerate(stage.cast[7:], 2):
         stage.fleet.is_held(server, number * HOUR)
-    stage.refusals["get_metric_data"] = refusal("AccessDenied")
-    stage.at(20, "goes_silent", of=[2]).at(20, "is_taken_down_for_maintenance", of=[3])
-    return stage.at(40, "goes_silent", of=[4]).at(40, "is_taken_down_for_maintenance", of=[5]).at(42, "fails", of=[6, 7])
+    stage.refuse_in_aws("get_metric_data", "Throttling", "Rate exceeded")
+    stage.at(10, "goes_silent", of=[7]).at(20, "goes_silent", of=[2]).at(20, "is_taken_down_for_maintenance", of=[3])
+    return stage.at(40, "goes_silent", of=[4]).at(40, "is_taken_down_for_maintenance", of=[5]).at(44, "fails", of=[6])
 
 
 # Obstacles
@@ -177,7 +177,9 @@ def many_in_doubt():
 
 def breaker():
     """A fourth node has a fault that is only mailed about, and a fifth is launched that does not come up."""
-    stage = Stage("reserved", "reserved", "reserved", K, healthy=4, guards="all").at(0, "fails", of=[1, 2, 3])
+    stage = Stage("reserved", "reserved", "reserved", K, healthy=4, guards="all", max_nodes=2).at(
+        0, "fails", of=[1, 2, 3]
+    )
     stage.at(0, "degrades", of=[4]).at(50, "recovers", of=[3]).at(55)
     stage.fleet.add(K, old=False)
     return stage
@@ -191,13 +193,15 @@ def stuck_in_several_ways():
     stage = Stage("auto", "protected", "group", K, K, "cpu cpu", healthy=3)
     stage.types |= {stage.cast[1]: "trn1.32xlarge", stage.cast[2]: "p9.48xlarge"}
     stage.fleet.controllers_work = False
-    stage.refusals |= {"terminate_instances": refusal("Unavailable"), "put_object": refusal("SlowDown")}
+    stage.refuse_in_aws("terminate_instances", "Unavailable", "Try again later")
+    stage.refuse_in_aws("put_object", "SlowDown", "Reduce your request rate")
     return stage.at(0, "goes_silent", of=[1, 2, 3, 6]).at(0, "degrades", of=[5]).at(58, "goes_silent", of=[4])
 
 
 def ec2_fails(since, *kinds):
     stage = silent(*kinds).at(since)
-    stage.refusals |= dict.fromkeys(("describe_instances", "describe_tags"), refusal("Unavailable", "Try again later"))
+    for operation in ("describe_instances", "describe_tags"):
+        stage.refuse_in_aws(operation, "Unavailable", "Try again later")
     return stage
 
 

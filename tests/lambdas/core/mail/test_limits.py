@@ -1,4 +1,4 @@
-"""A mail fits SNS and Step Functions, whatever the cluster says. These clusters are too large or too odd to be played."""
+"""A mail fits SNS and Step Functions, whatever the cluster says. These clusters are too odd to be played."""
 
 import json
 

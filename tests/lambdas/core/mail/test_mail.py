@@ -60,7 +60,8 @@ STORIES = {
     stories.breaker: {"breaker-and-reserved": [45, "incident"], "closed": [60, "clear"]},
     stories.quarantines_trip_the_breaker: {"breaker-notice": [1]},
     stories.stuck_in_several_ways: {"stuck-in-several-ways": [60]},
-    partial(stories.ec2_fails, 45, K): {"blind-to-ec2": [56], "ec2-unreadable": [61]},
+    partial(stories.ec2_fails, 44, K): {"ec2-unreadable": [46], "blind-to-ec2": [55]},
+    partial(stories.ec2_fails, 50, K): {"stop-unconfirmed": [61, "incident"]},
     stories.nodeclaims_unreadable: {"blind-to-nodeclaims": [11]},
     stories.kept_halfway: {"closed-with-loose-ends": [60]},
     stories.failed_at_install: {"installed": [0]},
@@ -69,7 +70,9 @@ STORIES = {
 
 
 def assert_reads_as_its_file(name, mail):
-    text = f"Subject: {mail.subject}\nkind: {mail.kind}\naction_needed: {str(mail.action_needed).lower()}\n\n{mail.body}"
+    text = (
+        f"Subject: {mail.subject}\nkind: {mail.kind}\naction_needed: {str(mail.action_needed).lower()}\n\n{mail.body}"
+    )
     if os.environ.get("UPDATE_MAILS"):
         (FOLDER / f"{name}.txt").write_text(text)
     assert text == (FOLDER / f"{name}.txt").read_text()
@@ -77,7 +80,7 @@ def assert_reads_as_its_file(name, mail):
 
 def gives_a_time_for(name, body):
     """In the line or paragraph that names it, or else in one that counts the nodes for which there is no room."""
-    time = r"(removed|rebooted|goes) (at|between|before) [-\d ]*\d\d:\d\d"
+    time = r"(removed|rebooted) (at|between|before) [-\d ]*\d\d:\d\d"
     named = rf"{name}\b[^\n]*{time}|\n  {name}  [^\n]*(\n  [^\n]*)*{time}"
     return bool(re.search(rf"{named}|[Aa]nd \d+ more[^\n]*(\n  [^\n]*)*{time}", body))
 
@@ -135,6 +138,11 @@ def test_a_blackouts_mail_asks_for_a_pause_only_if_its_nodes_could_go(blackout, 
     assert ("To keep them, pause" in mail.body) is asks_for_a_pause
 
 
+def test_remove_dead_does_not_promise_to_remove_a_dead_node_that_a_blackout_keeps():
+    body = silent(K, K, healthy=0, action="remove-dead", blackout="notify").mail_at(45).body
+    assert "gpu-1, gpu-2: its settings say only to notify." in body
+
+
 def test_the_all_clear_does_not_claim_that_a_reboot_mended_a_node_that_may_be_gone():
     mail = silent(K, action="reboot").at(50, "is_terminated").mail_at(60)
     assert "Rebooted, and since then recovered or gone: gpu-1." in mail.body
@@ -150,4 +158,4 @@ def test_a_notice_offers_a_hold_only_for_a_node_that_it_lists():
 
 
 def test_no_termination_is_promised_of_an_auto_mode_node_beside_others():
-    assert "What still runs outside Auto Mode at 03:14 is terminated." in silent(K, "auto").mail_at(45).body
+    assert "what still runs outside Auto Mode at 03:14 is terminated." in silent(K, "auto").mail_at(45).body
