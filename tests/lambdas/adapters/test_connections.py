@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes.client import Configuration
 
-from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Kube, connect
+from gpu_backstop.adapters.kube_http import ClusterError, Conflict, Invalid, Kube, connect
 from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop_drill.loopback import HungUp, Response, listening
 from gpu_backstop_drill.seal import LOOPBACK
@@ -56,7 +56,7 @@ def answer(_):
     return Response(200, b"{}")
 
 
-@pytest.mark.parametrize(("field", "expected"), [("metadata.uid", Conflict), ("metadata.annotations", ClusterError)])
+@pytest.mark.parametrize(("field", "expected"), [("metadata.uid", Conflict), ("metadata.annotations", Invalid)])
 def test_a_patch_refused_for_its_uid_is_a_conflict_whatever_the_message(field, expected):
     status = f'{{"message": "metadata.uid", "details": {{"causes": [{{"field": "{field}"}}]}}}}'
     with listening(lambda _: Response(422, status.encode())) as url, pytest.raises(ClusterError) as raised:

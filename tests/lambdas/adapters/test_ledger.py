@@ -14,13 +14,16 @@ from gpu_backstop.core.alerts.notices import NoticeHistory
 from gpu_backstop.core.alerts.outages import Outage, ReadFailure, ReadFailureCause
 from gpu_backstop.core.costs.pricing import Quote
 from gpu_backstop.core.fleet.model import NodeKind
-from gpu_backstop.core.health.clocks import Clock
-from gpu_backstop.core.health.findings import Fault
+from gpu_backstop.core.health.clocks import Clock, Doubt
+from gpu_backstop.core.health.exemptions import Exemption, Reporter, SpareReason
+from gpu_backstop.core.health.faults import Fault
 from gpu_backstop.core.health.holds import Hold, HoldSource
-from gpu_backstop.core.health.records import Identity, MachineRecord, Quarantine
+from gpu_backstop.core.health.records import Identity, Loss, MachineRecord, Quarantine
+from gpu_backstop.core.health.signs_of_life import PowerReading
 from gpu_backstop.core.ledger_state import LedgerState, ProbeState
 from gpu_backstop.core.policy import Finding
 from gpu_backstop.core.removal.brakes import Breaker, CountedAction, Pause, Reset
+from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.incidents import Incident, Phase
 from gpu_backstop.core.removal.progress import ReceiptSummary, Removal
 from gpu_backstop.core.removal.steps import RemovalAction
@@ -48,14 +51,17 @@ WHO = Identity(
 RECORD = MachineRecord(
     identity=WHO,
     fault=Fault(Finding.DOWN, "Ready=False", "détail", at(0)),
-    clocks={Finding.DOWN: Clock(at(0), True, minutes(1.5), True, True), Finding.NO_GPU: Clock(at(1), failing=False)},
+    clocks={Finding.DOWN: Clock(at(0), True, minutes(1.5), True), Finding.NO_GPU: Clock(at(1), failing=False)},
     holds=(Hold(HoldSource.TAG, "2026-12-09T03:44:00Z", at(90), outlived=True),),
     flaws=("odd",),
-    stopped=True,
+    any_finding=Clock(at(0), True, minutes(1.5), True),
+    exemptions={
+        Reporter.EC2: Exemption(SpareReason.STOPPED),
+        Reporter.NODECLAIM: Exemption(SpareReason.REBOOTING, at(32)),
+    },
     quarantined=True,
-    rebooting_since=at(2),
     never_well=True,
-    lost=True,
+    loss=Loss(at(6), at(6)),
 )
 REMOVAL = Removal(
     identity=WHO,
@@ -68,7 +74,7 @@ REMOVAL = Removal(
     at=at(45),
     done=True,
     cordoned=True,
-    was_down=True,
+    finding=Finding.DOWN,
     ended=at(56),
     traces=ReceiptSummary(("a/b",), ("clue",), "receipts/x", "error"),
 )
@@ -139,6 +145,18 @@ def test_what_is_written_reads_back_whole(ledger):
     assert ledger.read() == STATE
 
 
+def test_doubts_warnings_and_the_last_power_reading_read_back_whole(ledger):
+    record = RECORD.with_clock(Clock(at(0), doubts={Doubt.BLACKOUT: at(1), Doubt.GAP: at(9)}))
+    incident = Incident(warns=("i-1",), power=PowerReading(("i-1",), at(45)))
+    ledger.save_records({}, {"i-1": record})
+    ledger.change_incident(lambda _: incident)
+    ledger.save_warnings(["i-1", "i-2"], Warned(at(10), in_dry_run=True))
+    ledger.drop_warnings(["i-2"])
+    assert ledger.read() == LedgerState(
+        records={"i-1": record}, incident=incident, warned={"i-1": Warned(at(10), True)}
+    )
+
+
 def test_a_ledger_in_format_1_opens_whole(table, ledger):
     """The file is what a release stored. It is never edited: a later format needs a migration that passes this."""
     table.write_many(json.loads((ROOT / "tests/released/b0e8afe/ledger-format-1.json").read_text()))
@@ -146,7 +164,7 @@ def test_a_ledger_in_format_1_opens_whole(table, ledger):
 
 
 @pytest.mark.parametrize(
-    ("item", "cause"), [({"version": 2, "body": "{}"}, "has format 2"), ({"version": 1, "body": "{"}, "cannot be read")]
+    ("item", "cause"), [({"version": 3, "body": "{}"}, "has format 3"), ({"version": 2, "body": "{"}, "cannot be read")]
 )
 def test_an_item_that_cannot_be_understood_is_named_and_not_guessed_at(table, ledger, item, cause):
     table.put({"pk": "node", "sk": "i-1", **item})

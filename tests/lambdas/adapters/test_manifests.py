@@ -121,7 +121,7 @@ def test_no_malformed_node_stops_the_others(path, value):
     odd = parse_node(edited(NODE, path, value))
     sound = parse_node(json.dumps(NODE).replace(instance_id(1), instance_id(2)).encode())
     _, records = scan([Machine(odd.key, odd), Machine(sound.key, sound)], 0)
-    due = {key: overdue_at(record, policy(), at(0)) for key, record in records.items()}
+    due = {key: overdue_at(record, policy()) for key, record in records.items()}
     assert due[instance_id(2)] == at(45)
 
 

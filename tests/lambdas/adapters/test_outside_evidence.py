@@ -16,8 +16,9 @@ from tests.lambdas.core.builders import at, instance_id
 ID, CLUSTER = instance_id(1), "arn:aws:eks:eu-west-1:111122223333:cluster/prod"
 
 
-def series(instance, gpu):
-    dimensions = [{"Name": "InstanceId", "Value": instance}, {"Name": "GpuId", "Value": str(gpu)}]
+def series(instance, gpu=None):
+    dimensions = [{"Name": "InstanceId", "Value": instance}]
+    dimensions += [] if gpu is None else [{"Name": "GpuId", "Value": str(gpu)}]
     return {"Namespace": "AWS/EC2", "MetricName": "GPUPowerUtilization", "Dimensions": dimensions}
 
 
@@ -26,15 +27,36 @@ def points(index, **by_minute):
     return {"Id": f"s{index}", "Timestamps": times, "Values": list(by_minute.values())}
 
 
-def test_gpu_power_is_the_latest_point_averaged_over_the_gpus_across_pages():
+def test_gpu_power_is_the_last_hours_points_oldest_first_averaged_over_the_gpus_across_pages():
     with stubbed("cloudwatch") as (aws, stub):
         stub.add_response("list_metrics", {"Metrics": [], "NextToken": "more"})
         stub.add_response("list_metrics", {"Metrics": [series(ID, 0), series(ID, 1)]})
         first = {"MetricDataResults": [points(0, m36=80.0, m31=5.0)], "NextToken": "more"}
-        # 02:59 less 20 minutes, back to a five-minute boundary.
-        stub.add_response("get_metric_data", first, {"MetricDataQueries": ANY, "StartTime": at(21), "EndTime": at(45)})
+        # 02:59 less an hour, back to a five-minute boundary.
+        stub.add_response("get_metric_data", first, {"MetricDataQueries": ANY, "StartTime": at(-19), "EndTime": at(45)})
         stub.add_response("get_metric_data", {"MetricDataResults": [points(1, m31=5.0, m36=60.0)]})
-        assert Metrics(aws).gpu_power({ID}, at(45)) == {ID: GpuPower(at(36), 70, 2)}
+        assert Metrics(aws).gpu_power({ID}, at(45)) == {ID: (GpuPower(at(31), 5, 2), GpuPower(at(36), 70, 2))}
+
+
+@pytest.mark.parametrize("listed", [[None], [0, None, 1]], ids=["alone", "beside-its-gpus"])
+def test_an_instances_own_series_is_the_only_one_that_is_read(listed):
+    query = {"Id": "s0", "MetricStat": {"Metric": series(ID), "Period": 300, "Stat": "Average"}}
+    with stubbed("cloudwatch") as (aws, stub):
+        stub.add_response("list_metrics", {"Metrics": [series(ID, gpu) for gpu in listed]})
+        asked = {"MetricDataQueries": [query], "StartTime": ANY, "EndTime": ANY}
+        stub.add_response("get_metric_data", {"MetricDataResults": [points(0, m36=0.85)]}, asked)
+        assert Metrics(aws).gpu_power({ID}, at(45)) == {ID: (GpuPower(at(36), 0.85, 0),)}
+
+
+def test_one_instances_own_series_does_not_hide_the_gpus_of_another():
+    other = instance_id(2)
+    with stubbed("cloudwatch") as (aws, stub):
+        stub.add_response("list_metrics", {"Metrics": [series(ID)]})
+        stub.add_response("list_metrics", {"Metrics": [series(other, 0), series(other, 1)]})
+        results = [points(0, m36=10.0), points(1, m36=60.0), points(2, m36=80.0)]
+        stub.add_response("get_metric_data", {"MetricDataResults": results})
+        found = Metrics(aws).gpu_power({ID, other}, at(45))
+    assert found == {ID: (GpuPower(at(36), 10, 0),), other: (GpuPower(at(36), 70, 2),)}
 
 
 def test_many_instances_share_one_listing_and_only_their_series_are_paid_for():
@@ -48,32 +70,33 @@ def cloudwatch_with(**operations):
     return SimpleNamespace(client=lambda _: client)
 
 
-def test_series_are_read_while_the_listing_goes_on_and_each_counts_for_its_own_instance():
-    numbers, is_reading = {instance_id(number): number for number in range(100)}, threading.Event()
+def test_batches_are_read_side_by_side_and_each_series_counts_for_its_own_instance():
+    numbers, both_batches = {instance_id(number): number for number in range(100)}, threading.Barrier(2)
     listed = [series(key, gpu) for key in numbers for gpu in range(8)]
 
     def list_metrics(**_):
         yield {"Metrics": listed[:500]}
-        assert is_reading.wait(30)
         yield {"Metrics": listed[500:]}
 
     def get_metric_data(**asked):
-        is_reading.set()
+        both_batches.wait(30)
         keys = (query["MetricStat"]["Metric"]["Dimensions"][0]["Value"] for query in asked["MetricDataQueries"])
         yield {"MetricDataResults": [points(index, m36=numbers[key]) for index, key in enumerate(keys)]}
 
     metrics = Metrics(cloudwatch_with(list_metrics=list_metrics, get_metric_data=get_metric_data))
-    assert metrics.gpu_power(numbers, at(45)) == {key: GpuPower(at(36), number, 8) for key, number in numbers.items()}
+    expected = {key: (GpuPower(at(36), number, 8),) for key, number in numbers.items()}
+    assert metrics.gpu_power(numbers, at(45)) == expected
 
 
-def test_a_listing_that_fails_waits_for_no_batch_and_starts_no_more():
+def test_a_batch_that_fails_waits_for_no_other_and_starts_no_more():
     ids, has_failed, batches = list(map(instance_id, range(1000))), threading.Event(), []
 
     def list_metrics(**_):
         yield {"Metrics": [series(key, gpu) for key in ids for gpu in range(8)]}
-        raise TimeoutError
 
-    def get_metric_data(**_):
+    def get_metric_data(**asked):
+        if asked["MetricDataQueries"][0]["MetricStat"]["Metric"] == series(ids[0], 0):
+            raise TimeoutError
         batches.append(has_failed.wait(5))
         return []
 
