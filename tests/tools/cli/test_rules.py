@@ -1,7 +1,7 @@
 """Rules and signs of life, as the commands, receipts and mails show them."""
 
 from gpu_backstop_drill.aws.requests import AwsError
-from gpu_backstop_drill.observations import REBOOTED, RECEIPT, deeds
+from gpu_backstop_drill.observations import MARKED, REBOOTED, RECEIPT, deeds, fates
 from tests.tools.cli.deployed import QUICK, XID_79, denied, deployed, failing, ok, report, running
 from tests.tools.cli.surroundings import furnish
 from tests.tools.drill.worlds import SILENT
@@ -48,7 +48,7 @@ def test_a_reboot_that_iam_refuses_is_tried_again_and_never_leads_to_a_removal()
             world.advance_to(30)
         assert "UnauthorizedOperation" in world.mails[-1].body
         world.advance_to(32)
-        assert [deed.what for deed in deeds(world) if deed.what != RECEIPT] == [REBOOTED]
+        assert [deed.what for deed in deeds(world) if deed.what not in (RECEIPT, MARKED)] == [REBOOTED]
 
 
 def test_a_node_under_notify_is_not_quarantined():
@@ -58,13 +58,19 @@ def test_a_node_under_notify_is_not_quarantined():
         assert (deeds(world), world.faults) == ([], [])
 
 
-def test_evidence_that_cannot_be_read_delays_nothing_and_is_named(outage):
+def test_evidence_that_cannot_be_read_is_named_and_only_unread_power_costs_a_round(outage):
     with outage.intercept(denied("cloudwatch", "round")), outage.intercept(denied("arc-zonal-shift", "round")):
-        outage.advance_to(6)
-    assert "gpu-1" not in running(outage)
-    assert "Could not be read: GPU power, zonal shifts." in outage.mails[-1].body
+        outage.advance_to(8)
+    assert fates(outage)["gpu-1"].removed_minute == 7  # `repeat_every` after the first round's mail
+    assert "GPU power, zonal shifts" in outage.mails[-1].body
     [receipt] = report(outage, "receipts", "gpu-1")["receipts"]
     assert receipt["signs_of_life"]["verdict"] == "unknown"
+
+
+def test_zonal_shifts_that_cannot_be_read_delay_nothing(outage):
+    with outage.intercept(denied("arc-zonal-shift", "round")):
+        outage.advance_to(6)
+    assert fates(outage)["gpu-1"].removed_minute == 5
 
 
 def test_a_working_node_stays_kept_while_its_power_cannot_be_read():
@@ -118,4 +124,6 @@ def test_doctor_shows_the_gpu_power_that_it_reads_or_that_there_is_none(world):
     furnish(world)
     found = check(world, "gpu power")
     assert found["status"] == "pass"
-    assert "70% over 8 GPUs" in found["detail"]
+    assert "CloudWatch gives 70 at 01:55 UTC, read as 70%, which counts as working" in found["detail"]
+    world.fleet.machines["gpu-1"].gpu_power_by_minute[world.minute - 15] = 0.125
+    assert "gives 0.125 at 01:55 UTC, read as 12%, which counts as idle" in check(world, "gpu power")["detail"]

@@ -42,7 +42,6 @@ def gpu_power(subject: Subject) -> Verdict:
         lines.append(
             f"No GPUPowerUtilization for {join_first(missing)}: such a node is removed even if it still works."
         )
-        return Verdict(
-            Grade.WARN, " ".join(lines), ["To keep such nodes, give their pool a rule with `action: notify`."]
-        )
+        fix = ["To keep such nodes, give their pool a rule with `action: remove-dead` or `action: notify`."]
+        return Verdict(Grade.WARN, " ".join(lines), fix)
     return Verdict(Grade.PASS, " ".join(lines))
