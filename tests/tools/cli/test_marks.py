@@ -1,4 +1,4 @@
-"""What `doctor`, `hold` and `release` say of the marks that keep Karpenter off a node, and of the admission policy."""
+"""What the commands say of the marks that keep Karpenter off a node, and of the admission policy."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from gpu_backstop.core.fleet.marks import DO_NOT_DISRUPT, DO_NOT_REPAIR, KEEP
 from gpu_backstop_drill.calls import ServerError
 from gpu_backstop_drill.cluster.kinds import ADMISSION, ADMISSION_BINDING, NODE_CLAIM
 from gpu_backstop_drill.cluster.store import Refusal, stamp
-from tests.tools.cli.deployed import deployed, failing, ok, report, writes
+from tests.tools.cli.deployed import QUICK, deployed, failing, ok, report, writes
 
 DRY_RUN = {"settings": {"dry_run": True}}
 GROUP = {"pools": [{"name": "gpu", "nodes": 2, "kind": "managed-group"}]}
@@ -109,3 +109,29 @@ def test_our_do_not_repair_is_no_hold_and_the_users_is(outage):
     assert ("No hold remains." in said, "its marks come off within 5 minutes" in said) == (True, True)
     mark(outage, "gpu-1", ours=[DO_NOT_DISRUPT])
     assert f"Held by {DO_NOT_REPAIR}" in ok(outage, "release", "gpu-1")
+
+
+def outlooks(world, *command):
+    return {node["name"]: node["outlook"] for node in report(world, *command)["nodes"]}
+
+
+def test_status_and_explain_say_which_kept_nodes_karpenter_can_still_take():
+    with deployed("gpu-1", "gpu-2", "gpu-3", settings={**QUICK, "exclude": "team=research"}) as world:
+        world.happen(nodes=["gpu-1"], hold_until=60)
+        world.happen(nodes=["gpu-2"], label={"team": "research"})
+        world.advance_to(2)
+        for said in (outlooks(world, "status"), outlooks(world, "explain", "--context", "prod")):
+            assert "marks it to keep Karpenter off" in said["gpu-1"]
+            assert "marks it only once it takes a step in its pool" in said["gpu-2"]
+            assert "marks" not in said["gpu-3"]
+        world.advance_to(5)
+        assert "marks it to keep Karpenter off" in outlooks(world, "status")["gpu-2"]
+
+
+@pytest.mark.parametrize(("keys", "warns"), [(DRY_RUN, True), (GROUP, False)])
+def test_status_promises_no_marks_where_none_are_set(keys, warns):
+    with deployed("gpu-1", **keys) as world:
+        world.happen(nodes=["gpu-1"], hold_until=60)
+        world.advance()
+        said = outlooks(world, "status")["gpu-1"]
+    assert ("marks it" in said, "These settings mark no node" in said) == (False, warns)

@@ -49,6 +49,28 @@ def test_status_allows_for_the_longer_wait_in_a_blackout():
     assert foretold == [stamp(moment_of(minute)) for minute in (45, 60, 60, 60, 60, 60)]
 
 
+def test_status_gives_the_reason_for_each_removal_time_and_for_none():
+    pools = [{"name": "gpu", "nodes": 9}, {"name": "train", "nodes": 3}, {"name": "paid", "nodes": 3, "reserved": True}]
+    settings = {"rules": {"match": "karpenter.sh/nodepool=train", "action": "remove-dead"}}
+    with deployed("gpu-1", "gpu-2", "gpu-3", "train-1", "paid-1", settings=settings, pools=pools) as world:
+        world.happen(nodes=["gpu-2", "paid-1"], gpu_power=0.8)
+        world.happen(nodes=["gpu-3"], hold_until=100)
+        world.happen(nodes=["gpu-5"], condition={"type": "NetworkingReady", "status": "False"})
+        world.advance_to(20)
+        world.happen(nodes=["gpu-4"], condition=SILENT)
+        world.advance()
+        told = {one["name"]: (one["removal_at"], one["removal_reason"]) for one in report(world, "status")["nodes"]}
+    assert told == {
+        "gpu-1": (stamp(moment_of(45)), "overdue"),
+        "gpu-2": (stamp(moment_of(45 + 8 * 60)), "working"),
+        "gpu-3": (stamp(moment_of(105)), "exemption-ends"),
+        "gpu-4": (stamp(moment_of(45)), "going-along"),
+        "gpu-5": (None, None),
+        "train-1": (None, "notify"),
+        "paid-1": (None, "working"),
+    }
+
+
 def test_a_blind_or_dead_probe_is_never_reported_as_a_clean_cluster(world):
     world.happen(api="forbidden")
     world.advance()

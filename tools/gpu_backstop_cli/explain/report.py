@@ -172,6 +172,10 @@ class Explanation:
             )
         if bare := [n.name for n in objects.nodes if n.has_no_capacity and n.slices not in (Slices.SOME, Slices.NONE)]:
             unknowns.append(f"Without ResourceSlices: whether DRA offers the GPUs of {join_first(bare)}.")
+        if any(record.identity.kind.has_claim for record in self._failed.records):
+            unknowns.append(
+                "Whether Karpenter takes a node first. Marks keep it off, before 1.15 only with the admission policy."
+            )
         joined = {node.instance_id for node in objects.nodes}
         if nodeless := [
             claim.name for claim in objects.claims if claim.instance_id and claim.instance_id not in joined

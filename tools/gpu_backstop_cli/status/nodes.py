@@ -8,18 +8,21 @@ from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import Signs, Verdict
 from gpu_backstop.core.ledger_state import LedgerState
-from gpu_backstop.core.mail.listing import describe_exemptions, describe_wait
+from gpu_backstop.core.mail.listing import describe_exemptions, describe_unmarked, describe_wait
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import breaker_limit, is_guarded
 from gpu_backstop.core.removal.eligibility import is_overdue, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
+from gpu_backstop.core.removal.keeping import is_kept, to_be_marked
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
-from gpu_backstop.core.removal.timing import DueFor
+from gpu_backstop.core.removal.timing import DueFor, KeptFor, Reason
 from gpu_backstop.core.rules import rule_name
 from gpu_backstop.core.wording import count
 from gpu_backstop_cli.output import stamp, utc
+
+_KEPT_FOR_GOOD = {BlockedBy.NOTIFY: KeptFor.NOTIFY, BlockedBy.WORKING: KeptFor.WORKING}
 
 
 class FailedNodes:
@@ -27,6 +30,8 @@ class FailedNodes:
         self._state, self._policy, self._now = state, policy, now
         self._signs = signs
         self._forecasts = state.forecast(policy, now, signs)
+        self._plan = state.plan(policy, now, signs)
+        self._to_be_marked = {record.key for record in to_be_marked(self._plan)}
         self.prices = prices
         self.records = prices.dearest_first(state.failed)
         self.bill = prices.bill_for(self.records, state.seen_until(now))
@@ -38,6 +43,16 @@ class FailedNodes:
                 return earliest
             case Removal():
                 return max(self._state.incident.due_at or self._now, self._now)
+        return None
+
+    def removal_reason(self, record: MachineRecord) -> Reason | None:
+        match self._forecasts.get(record.key):
+            case Due(reason=reason):
+                return reason
+            case Removal():
+                return DueFor.BEGUN
+            case Wait(blocked_by):
+                return _KEPT_FOR_GOOD.get(blocked_by)
         return None
 
     def is_rebooted_first(self, record: MachineRecord) -> bool:
@@ -54,7 +69,18 @@ class FailedNodes:
             *rule,
             *([f"Signs of life: {signs.verdict}; {signs.evidence}."] if signs else ()),
             *self._describe_forecast(record),
+            *self._describe_marks(record),
         ]
+
+    def _describe_marks(self, record: MachineRecord) -> list[str]:
+        """What is meant to happen. Neither the ledger nor a saved file shows that the marks are in force."""
+        if not (record.identity.kind.has_claim and record.deleted_at is None and is_kept(record, self._plan)):
+            return []
+        if not self._policy.removes_nodes:
+            return [f"These settings mark no node. {describe_unmarked(record)}"]
+        if record.key in self._to_be_marked:
+            return ["The backstop marks it to keep Karpenter off; `gpu-backstop doctor` checks that."]
+        return [f"The backstop marks it only once it takes a step in its pool. Unmarked, {describe_unmarked(record)}"]
 
     def _describe_forecast(self, record: MachineRecord) -> list[str]:
         forecast = self._forecasts.get(record.key)
@@ -73,13 +99,14 @@ class FailedNodes:
                 return [
                     *lines,
                     f"{self._describe_due(due, record)}, unless it recovers.",
+                    *(["Sooner if it is no longer seen working."] if due.reason is KeptFor.WORKING else ()),
                     *self._breaker_caveat(record),
                 ]
         return lines
 
     def node_json(self, record: MachineRecord, say: Callable[[MachineRecord], Sequence[str]]) -> dict[str, object]:
         identity, rate = record.identity, self.prices.rate(record.identity)
-        signs, forecast = self._signs.get(record.key), self._forecasts.get(record.key)
+        signs = self._signs.get(record.key)
         return {
             "name": identity.name,
             "finding": record.finding,
@@ -101,11 +128,7 @@ class FailedNodes:
             "spared_for": sorted(spare_reasons(record, self._policy, self._now)),
             "overdue": is_overdue(record, self._policy, self._now),
             "removal_at": stamp(self.removal_at(record)),
-            "removal_reason": forecast.reason
-            if isinstance(forecast, Due)
-            else DueFor.BEGUN
-            if isinstance(forecast, Removal)
-            else None,
+            "removal_reason": self.removal_reason(record),
             "outlook": " ".join(say(record)),
             "flaws": record.flaws,
         }
