@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop, logger
-from gpu_backstop.core.fleet.marks import is_marked
+from gpu_backstop.core.fleet.marks import allows_disruption, is_marked
 from gpu_backstop.core.fleet.model import Machine
 
 _WORKERS = 16
@@ -21,14 +21,16 @@ class Marks:
     def __init__(self, backstop: Backstop) -> None:
         self._backstop = backstop
         self._is_enforced: bool | None = None
+        self._disruptable: set[str] = set()
         self._problems: dict[str, str] = {}  # of each machine that was tried; empty if there was none
 
     @property
     def in_force(self) -> Collection[str]:
-        return {key for key, problem in self._problems.items() if not problem}
+        return {key for key, problem in self._problems.items() if not problem} - self._disruptable
 
     def put_on(self, machines: Sequence[Machine], until: datetime) -> list[str]:
         """Returns what went wrong, if anything. None is begun after `until`."""
+        self._disruptable |= {machine.key for machine in machines if allows_disruption(machine.node)}
         new = [machine for machine in machines if machine.key not in self._problems]
         self._problems |= zip((machine.key for machine in new), self._each(self._mark, new, until), strict=True)
         return [problem for machine in machines if (problem := self._problems[machine.key])]

@@ -8,6 +8,8 @@ from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from botocore.exceptions import ClientError
+
 from gpu_backstop.adapters.aws import Aws, in_batches
 from gpu_backstop.core.health.signs_of_life import GpuPower
 from gpu_backstop.core.wording import grouped
@@ -56,10 +58,15 @@ class Metrics:
             for index, (_, series) in enumerate(batch)
         ]
         paginator = self._aws.client("cloudwatch").get_paginator("get_metric_data")
+        pages = paginator.paginate(MetricDataQueries=queries, StartTime=start, EndTime=end)
+        results = [result for page in pages for result in page["MetricDataResults"]]
+        # One query can fail in an answer that succeeds. `PartialData` is the status of every page but its last.
+        if failed := {result.get("StatusCode") for result in results} & {"InternalError", "Forbidden"}:
+            code = min(map(str, failed))
+            raise ClientError({"Error": {"Code": code, "Message": "a query was not answered"}}, "GetMetricData")
         return [
             (batch[int(result["Id"][1:])][0], at.astimezone(UTC), value)
-            for page in paginator.paginate(MetricDataQueries=queries, StartTime=start, EndTime=end)
-            for result in page["MetricDataResults"]
+            for result in results
             for at, value in zip(result["Timestamps"], result["Values"], strict=True)
         ]
 

@@ -15,16 +15,20 @@ from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.pools.history import remember
 from gpu_backstop.core.removal.doubt import with_doubts
 from gpu_backstop.core.removal.eligibility import spare_reasons, with_ended_exemption
+from gpu_backstop.core.removal.keeping import with_step_seen
+from gpu_backstop.core.removal.plan import Plan
 
 
 def after_scan(state: LedgerState, snapshot: Snapshot, policy: Policy, now: datetime) -> LedgerState:
     probe, times = state.probe, ScanTimes(now, state.probe.last_seen)
     records = observe_all(snapshot, state.records, state.quarantines, times, policy)
     blackouts = find_blackouts(snapshot, records, probe.blackouts, now)
+    stepped = Plan(policy, state.incident, records, now, state.removals, state.reboots).pools_with_steps
     for key, observed in records.items():
         before = state.records.get(key)
         record = with_ended_exemption(observed, before, policy, now)
         record = with_doubts(record, before, blackouts, times, policy)
+        record = with_step_seen(record, before, stepped)
         records[key] = with_incident(record, before, state.incident.id, policy, times)
     failed = (record for record in records.values() if record.fault)
     failing = {one.identity.pool for one in failed if spare_reasons(one, policy, now) <= {SpareReason.ZONAL_SHIFT}}

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from gpu_backstop.backstop import Backstop
-from gpu_backstop.core.removal.keeping import can_be_marked, is_to_be_unmarked, to_be_marked
+from gpu_backstop.core.fleet.marks import has_marks
+from gpu_backstop.core.removal.keeping import is_to_be_unmarked, to_be_marked
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.marks import Marks
 from gpu_backstop.scan import Scan
@@ -15,7 +16,9 @@ _BUDGET = timedelta(seconds=10)  # the next probe takes the rest
 def update_marks(backstop: Backstop, scan: Scan, plan: Plan) -> Collection[str]:
     """Returns the machines that Karpenter is now known to be kept off."""
     marks, machines, until = Marks(backstop), scan.snapshot.machines, backstop.now() + _BUDGET
-    if backstop.policy.removes_nodes:
-        marks.put_on([machines[r.key] for r in to_be_marked(plan) if can_be_marked(machines[r.key])], until)
+    going = {
+        record.key for record in plan.due if plan.is_about_to_remove(record) and not has_marks(machines[record.key])
+    }
+    marks.put_on([machines[record.key] for record in to_be_marked(plan, machines, going)], until)
     marks.take_off([machine for machine in machines.values() if is_to_be_unmarked(machine, plan)], until)
     return marks.in_force

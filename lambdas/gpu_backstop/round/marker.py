@@ -7,7 +7,7 @@ from threading import Lock
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.repair import is_repair_blocked
-from gpu_backstop.core.removal.keeping import can_be_marked, is_kept, to_be_marked
+from gpu_backstop.core.removal.keeping import let_through, to_be_marked
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
 from gpu_backstop.core.wording import grouped
@@ -18,11 +18,10 @@ from gpu_backstop.scan import Scan
 class Marker:
     """Serves one invocation."""
 
-    def __init__(self, backstop: Backstop, scan: Scan, plan: Plan, behind_the_breaker: Collection[str]) -> None:
+    def __init__(self, backstop: Backstop, scan: Scan, plan: Plan) -> None:
         self._scan = scan
         self._marks = Marks(backstop)
-        self._is_on = plan.policy.removes_nodes
-        kept = (r for r in scan.state.failed if r.key in behind_the_breaker or is_kept(r, plan))
+        kept = to_be_marked(plan, scan.snapshot.machines, _expected_to_go(backstop, scan, plan), before_a_step=True)
         self._kept = grouped(kept, lambda record: record.identity.pool)
         self._waits: dict[str, Wait | None] = {}
         self._lock = Lock()
@@ -41,14 +40,24 @@ class Marker:
                 self._waits[pool] = _wait_for(problems) if is_at_stake else None
             return self._waits[pool]
 
-    def after_steps(self, plan: Plan, left: Iterable[MachineRecord], until: datetime) -> None:
-        """`left` are those that only their own turn showed to be kept, as by termination protection."""
-        pools = {step.identity.pool for step in plan.steps}
-        self._put_on([*to_be_marked(plan), *(record for record in left if record.identity.pool in pools)], until)
+    def after_steps(self, plan: Plan, going: Collection[str], until: datetime) -> None:
+        """Only its own turn shows that a node stays after all, as for termination protection."""
+        self._put_on(to_be_marked(plan, self._scan.snapshot.machines, going), until)
 
     def _put_on(self, records: Iterable[MachineRecord], until: datetime) -> list[str]:
-        machines = {record.key: self._scan.snapshot.machines[record.key] for record in records}
-        return self._marks.put_on(list(filter(can_be_marked, machines.values())), until) if self._is_on else []
+        return self._marks.put_on([self._scan.snapshot.machines[record.key] for record in records], until)
+
+
+def _expected_to_go(backstop: Backstop, scan: Scan, plan: Plan) -> set[str]:
+    """In the round's own order: those that are due, and then those that go along with them."""
+    dearest_first = backstop.price_book(scan.state).dearest_first
+    first = [record for record in plan.due if plan.removal_time(record).at <= plan.at]
+    after = plan.supposing_steps_on(first)
+    along = (r for r in after.due if not plan.is_due(r) and after.removal_time(r).at <= plan.at)
+    admitted = let_through(
+        [*dearest_first(first), *dearest_first(along)], scan.state.breaker, scan.state.probe.in_scope, plan
+    )
+    return {key for key in admitted if after.is_about_to_remove(plan.records[key])}
 
 
 def _wait_for(problems: list[str]) -> Wait:

@@ -12,7 +12,7 @@ from gpu_backstop.brake_check import BrakeCheck
 from gpu_backstop.core.alerting import alert_of
 from gpu_backstop.core.alerts.alert import AlertKind
 from gpu_backstop.core.alerts.outages import ReadFailure
-from gpu_backstop.core.costs.pricing import Bill
+from gpu_backstop.core.failures.incident import taken_by_others
 from gpu_backstop.core.fleet.model import Purpose, RepairEvents
 from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import MachineRecord
@@ -26,11 +26,10 @@ from gpu_backstop.core.removal import incidents
 from gpu_backstop.core.removal.doubt import BLIND_FOR
 from gpu_backstop.core.removal.eligibility import is_overdue
 from gpu_backstop.core.removal.incidents import Incident, Phase
-from gpu_backstop.core.removal.keeping import behind_the_breaker
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import newly_ended, resumed
 from gpu_backstop.core.removal.receipts import pod_entry, workload_of
-from gpu_backstop.core.removal.steps import BlockedBy
+from gpu_backstop.core.removal.steps import Acted, BlockedBy
 from gpu_backstop.core.round_event import round_event
 from gpu_backstop.core.rounds.quiet import has_news, next_mail_if_quiet, with_pools_told
 from gpu_backstop.core.rounds.report import Report
@@ -51,7 +50,7 @@ _FOR_MARKS = timedelta(seconds=5)  # after the steps; the probe sets the rest
 _POOLS_AT_ONCE = 8
 # After the mail, so that a hiccup of a few seconds does not cost a round.
 _TRIED_ONCE_MORE = (BlockedBy.FAILED, BlockedBy.EC2_UNREADABLE)
-_KEPT_BY_A_BRAKE = (BlockedBy.PROTECTED, BlockedBy.BREAKER, BlockedBy.PAUSED)
+_NOT_KEPT = (BlockedBy.QUEUED, BlockedBy.CHANGED, BlockedBy.UNDER_WAY, BlockedBy.FAILED)
 
 
 def run_round(backstop: Backstop, lock: IncidentLock) -> StateMachineReply:
@@ -108,7 +107,9 @@ def _remove_and_mail(backstop: Backstop, lock: IncidentLock, scan: Scan, plan: P
         incident = with_pools_told(plan.remembered_in(incident), report)
         return incidents.await_mail(incident, backlog, warns, closing=closing, quiet_until=quiet_until)
 
-    report = replace(report, bill=_incident_bill(backstop, replace(state, incident=await_mail(plan.incident))))
+    recorded = _with_recorded(backstop, replace(state, incident=await_mail(plan.incident)))
+    bill = recorded.incident_bill(backstop.price_book(recorded), backstop.now())
+    report = replace(report, bill=bill, taken=taken_by_others(recorded.ended.values(), plan.incident))
     afterwards = incidents.mailed(await_mail(plan.incident), policy, backstop.now())
     context = mail_context(backstop, scan.snapshot, replace(state, incident=afterwards), report.marked).of_round(report)
     if closing:
@@ -136,7 +137,7 @@ def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple
 
     churns = [churn for churn in scan.state.churns(plan) if not has_mailed or churn.going]
     brakes, due = BrakeCheck(backstop, scan.state, Purpose.REMOVAL, will_mail=not has_mailed), due_in(plan)
-    marker = Marker(backstop, scan, plan, {*behind_the_breaker(due, brakes.breaker, scan.state.probe.in_scope, plan)})
+    marker = Marker(backstop, scan, plan)
     with ReceiptWriter(backstop) as writer:
         with backstop.threads(_POOLS_AT_ONCE) as workers:
             pools = list(workers.map(Capper(backstop, scan, plan, brakes, writer).take_turn, churns))
@@ -145,6 +146,7 @@ def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple
         outcomes = remover.remove(due, until)
         plan = remover.plan_after(outcomes)
         outcomes |= remover.remove([record for record in due_in(plan) if record.key not in outcomes], until)
+        plan = remover.plan_after(outcomes)
         remover.tidy(until)
     caps = {**scan.state.caps, **{one.churn.pool: one.churn.cap for one in pools}}
     state = replace(
@@ -156,8 +158,8 @@ def _act(backstop: Backstop, scan: Scan, plan: Plan, budget: timedelta) -> tuple
     )
     freed = {key for key, is_freed in remover.freed.items() if is_freed}
     report = Report(plan, {r.key: outcomes[r.key] for r in due_in(plan)}, pools=pools, pause=state.pause, freed=freed)
-    left = (plan.records[key] for key in report.waiting_for(*_KEPT_BY_A_BRAKE))
-    marker.after_steps(plan, left, backstop.now() + _FOR_MARKS)
+    removed = (key for key, one in outcomes.items() if isinstance(one.step, Acted) and key in remover.removals)
+    marker.after_steps(plan, {*removed, *report.waiting_for(*_NOT_KEPT)}, backstop.now() + _FOR_MARKS)
     return state, replace(report, marked=marker.in_force)
 
 
@@ -180,15 +182,16 @@ def _blind_round(backstop: Backstop, lock: IncidentLock, state: LedgerState, fai
         return END
     incident = lock.change(lambda i: incidents.await_mail(incidents.open_(i), (), closing=False))
     state = replace(state, incident=incident)
-    failed, bill = backstop.price_book(state).dearest_first(state.failed), _incident_bill(backstop, state)
+    prices = backstop.price_book(state)
+    failed, bill = prices.dearest_first(state.failed), _with_recorded(backstop, state).incident_bill(prices, now)
     mail = blind_round_mail(backstop.site, policy, incident, failure, failed, bill, now, state.pause)
     return _announce(backstop, state, mail, None)
 
 
-def _incident_bill(backstop: Backstop, state: LedgerState) -> Bill:
+def _with_recorded(backstop: Backstop, state: LedgerState) -> LedgerState:
     state, additions = failure_records.with_recorded(backstop, state)
     failure_records.keep(backstop, additions)
-    return state.incident_bill(backstop.price_book(state), backstop.now())
+    return state
 
 
 def _repair_events(backstop: Backstop) -> RepairEvents:

@@ -13,7 +13,7 @@ from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import breaker_limit, is_guarded
 from gpu_backstop.core.removal.eligibility import is_overdue, spare_reasons
 from gpu_backstop.core.removal.forecast import Due
-from gpu_backstop.core.removal.keeping import is_kept, to_be_marked
+from gpu_backstop.core.removal.keeping import has_timed_hold
 from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -31,7 +31,6 @@ class FailedNodes:
         self._signs = signs
         self._forecasts = state.forecast(policy, now, signs)
         self._plan = state.plan(policy, now, signs)
-        self._to_be_marked = {record.key for record in to_be_marked(self._plan)}
         self.prices = prices
         self.records = prices.dearest_first(state.failed)
         self.bill = prices.bill_for(self.records, state.seen_until(now))
@@ -74,11 +73,11 @@ class FailedNodes:
 
     def _describe_marks(self, record: MachineRecord) -> list[str]:
         """What is meant to happen. Neither the ledger nor a saved file shows that the marks are in force."""
-        if not (record.identity.kind.has_claim and record.deleted_at is None and is_kept(record, self._plan)):
+        if not (record.identity.kind.has_claim and record.deleted_at is None and self._plan.is_held_or_kept(record)):
             return []
         if not self._policy.removes_nodes:
             return [f"These settings mark no node. {describe_unmarked(record)}"]
-        if record.key in self._to_be_marked:
+        if record.saw_a_step or has_timed_hold(record, self._plan):
             return ["The backstop marks it to keep Karpenter off; `gpu-backstop doctor` checks that."]
         return [f"The backstop marks it only once it takes a step in its pool. Unmarked, {describe_unmarked(record)}"]
 
@@ -137,8 +136,9 @@ class FailedNodes:
         earliest, latest = ("now" if at <= self._now else utc(at, self._now) for at in (due.earliest, due.latest))
         when = "now" if due.earliest <= self._now else f"at {earliest}"
         when = when if earliest == latest else f"between {earliest} and {latest}"
+        if_dead = " if EC2 shows it dead" if due.only_if_dead else ""
         why = describe_reason(due.reason, record.rule(self._policy))
-        return f"Due for {'a reboot' if due.is_reboot else 'removal'} {when} ({why})"
+        return f"Due for {'a reboot' if due.is_reboot else 'removal'} {when} ({why}){if_dead}"
 
     def _breaker_caveat(self, record: MachineRecord) -> list[str]:
         breaker = self._policy.breaker

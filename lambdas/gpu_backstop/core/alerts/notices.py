@@ -75,15 +75,12 @@ def review(
     """The digest that is due, if any, and what to remember whether or not it can be sent."""
     policy, now, breaker = plan.policy, plan.at, brakes.breaker
     failed = [record for record in plan.records.values() if record.fault]
-    awaited = {r.key: lead for r in failed if (lead := _lead_of_awaited_warning(r, plan))}
-    urgent = {r.key for r in failed if r.key in awaited and _is_last_chance(r, awaited[r.key], plan)}
-    forecasts = (
-        forecast(plan, brakes) if urgent or any(r.in_blackout or r.rule(policy).warn_after for r in failed) else {}
-    )
-    due = {key for key, one in forecasts.items() if isinstance(one, Due)}
-    urgent &= due
-    silent = tuple(record for record in failed if record.in_blackout and record.key in due)
-    in_doubt = {key for key in awaited if urgent and key in due and not plan.records[key].in_blackout}
+    timed = _with_a_time(failed, plan, brakes)
+    unwarned = [record for record in timed if _lead_of_awaited_warning(record, plan)]
+    last_chance = any(_is_last_chance(record, plan) for record in unwarned)
+    # One notice warns of all that are in doubt, since another may not follow for `repeat_every`.
+    in_doubt = {record.key for record in unwarned if last_chance and not record.in_blackout}
+    silent = tuple(record for record in timed if record.in_blackout)
     heads_up = tuple(r for r in failed if _deserves_heads_up(r, policy, now, in_doubt=r.key in in_doubt))
     digest = Digest(
         spared=tuple(
@@ -95,7 +92,7 @@ def review(
         ),
         heads_up=heads_up,
         silent=silent,
-        warns=frozenset(record.key for record in (*heads_up, *silent) if record.key in awaited.keys() & due),
+        warns=frozenset({record.key for record in (*heads_up, *silent)} & {record.key for record in unwarned}),
         blackouts=plan.blackouts,
         churns=tuple(churns),
         has_incident=plan.incident.opened_at is not None or plan.opens_now,
@@ -108,9 +105,8 @@ def review(
         blackout_since=min(told.blackout_since or now, *began) if began else None,
         topics=told.topics & digest.topics,
     )
-    is_due = _cannot_wait(digest, told, policy, now, last_chance=bool(urgent & digest.warns)) or _is_time(
-        digest, told, policy, now
-    )
+    last_chance &= bool(digest.warns)
+    is_due = _cannot_wait(digest, told, policy, now, last_chance=last_chance) or _is_time(digest, told, policy, now)
     return digest if is_due else None, told
 
 
@@ -128,14 +124,22 @@ def after_sending(
     return marked, replace(told, installed=True, last_digest=now, topics=digest.topics, last_warning=last_warning)
 
 
+def _with_a_time(failed: Sequence[MachineRecord], plan: Plan, brakes: Brakes) -> list[MachineRecord]:
+    """Of the nodes that a notice may have to warn of, those that will be removed. Most probes need no forecast."""
+    asked = [record for record in failed if record.in_blackout or _lead_of_awaited_warning(record, plan)]
+    forecasts = forecast(plan, brakes) if asked else {}
+    return [record for record in asked if isinstance(forecasts.get(record.key), Due)]
+
+
 def _lead_of_awaited_warning(record: MachineRecord, plan: Plan) -> timedelta | None:
     """A relapse is left to a round's mail: the node may be out of that doubt before it is due."""
     return max((lead for why, lead in plan.awaited_warnings(record).items() if why is not Doubt.RELAPSE), default=None)
 
 
-def _is_last_chance(record: MachineRecord, lead: timedelta, plan: Plan) -> bool:
+def _is_last_chance(record: MachineRecord, plan: Plan) -> bool:
     """To warn of it so that it still goes when it is overdue. Afterwards the incident's own mail does as well."""
-    return lead <= overdue_at(record, plan.policy) - plan.at <= lead + PROBE_SLACK
+    lead = _lead_of_awaited_warning(record, plan)
+    return lead is not None and lead <= overdue_at(record, plan.policy) - plan.at <= lead + PROBE_SLACK
 
 
 def _cannot_wait(digest: Digest, told: NoticeHistory, policy: Policy, now: datetime, *, last_chance: bool) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from gpu_backstop.core.failures.failure import Failure
+from gpu_backstop.core.failures.failure import Ending, Failure
 from gpu_backstop.core.failures.tracking import Tracker
 from gpu_backstop.core.health.losses import CHURN_WINDOW
 from gpu_backstop.core.removal.incidents import Incident
@@ -17,6 +17,12 @@ def earliest_failure(incident: Incident, removals: Iterable[Removal], now: datet
     """None of its failures began before then."""
     times = (incident.failed_since, incident.opened_at, *(removal.failed_since for removal in removals))
     return min(filter(None, times), default=now) - _MARGIN
+
+
+def taken_by_others(failures: Iterable[Failure], incident: Incident) -> list[str]:
+    """The names of its nodes that had worked, and ended with no removal of ours."""
+    ended = (one for one in failures if one.outcome in (Ending.REPAIRED, Ending.GONE) and not one.never_worked)
+    return [one.node for one in ended if incident.id in one.incidents]
 
 
 def late_additions(

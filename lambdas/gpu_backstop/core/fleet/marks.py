@@ -39,6 +39,11 @@ def is_marked(machine: Machine) -> bool:
     return claim is not None and KEEP in claim.labels and (node is None or _is_annotated(node))
 
 
+def allows_disruption(node: Node | None) -> bool:
+    """By the user's own annotation, which we never change."""
+    return node is not None and node.annotations.get(DO_NOT_DISRUPT, _ON) != _ON
+
+
 def has_marks(machine: Machine) -> bool:
     """There is something of ours to take off."""
     node, claim = machine.node, machine.claim

@@ -64,6 +64,7 @@ class MachineRecord:
     exemptions: Mapping[Reporter, Exemption] = field(default_factory=dict)
     exempt_until: datetime | None = None  # when its latest exemption ended: `spare_working` counts from no sooner
     quarantined: bool = False
+    saw_a_step: bool = False  # of ours in its pool, in this failure: Karpenter must not take it for that
     never_well: bool = False  # since its launch, it has never been healthy for `recovery`
     loss: Loss | None = None
     was_ready: bool = False  # since its launch

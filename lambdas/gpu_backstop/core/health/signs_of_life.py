@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from gpu_backstop.core.times import format_time
 
-IDLE_AFTER = timedelta(minutes=20)  # longer than a checkpoint takes
+IDLE_AFTER = timedelta(minutes=20)
 
 
 class Verdict(StrEnum):

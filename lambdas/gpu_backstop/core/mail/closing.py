@@ -67,7 +67,7 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
             [lead, f"The incident was open for {format_duration(now - (incident.opened_at or now))}."],
             blackout,
             [
-                *section("DONE", _fates(context, incident, stopped, survivors)),
+                *section("DONE", _fates(context, report, stopped, survivors)),
                 *section("YOU", requests or ["Nothing."]),
                 *section("IMPACT", [*_pools(context, incident), *unread]),
                 *section("COST", _wasted(context, report, stopped)),
@@ -87,8 +87,8 @@ def closing_mail(context: MailContext, report: Report) -> Mail:
     )
 
 
-def _fates(context: MailContext, incident: Incident, stopped: list[Removal], survivors: list[Removal]) -> list[str]:
-    lines = []
+def _fates(context: MailContext, report: Report, stopped: list[Removal], survivors: list[Removal]) -> list[str]:
+    incident, lines = report.plan.incident, []
     if last := max((removal.ended for removal in stopped if removal.ended), default=None):
         which = join_first([removal.identity.name for removal in stopped])
         lines.append(f"EC2 confirms {count(len(stopped), 'instance')} stopped by {context.at(last)} ({which}).")
@@ -101,7 +101,11 @@ def _fates(context: MailContext, incident: Incident, stopped: list[Removal], sur
     )
     if rebooted := [one.identity.name for one in reboots if one.identity.key not in others]:
         lines.append(f"Rebooted, and since then recovered or gone: {join_first(rebooted)}.")
-    return lines or ["We removed nothing. The nodes recovered, were held, or were replaced by other means."]
+    lines = lines or ["We removed nothing. The nodes recovered, were held, or were replaced by other means."]
+    ours = {removal.identity.name for removal in stopped}
+    if taken := [name for name in report.taken if name not in ours]:
+        lines.append(f"Taken by Karpenter or someone else: {join_first(taken)}.")
+    return lines
 
 
 def _pools(context: MailContext, incident: Incident) -> list[str]:

@@ -14,7 +14,6 @@ from gpu_backstop.core.mail.listing import MARKED, describe_exemptions, describe
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker, Pause
 from gpu_backstop.core.removal.forecast import Due, Forecast, forecast
-from gpu_backstop.core.removal.keeping import is_kept
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.reasons import describe_reason
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
@@ -87,13 +86,14 @@ class MailContext:
         match expected:
             case Due() as due:
                 verb = f"{'Would' if self.policy.dry_run else 'Will'} be {'rebooted' if due.is_reboot else 'removed'}"
-                lines.append(f"{verb} {self.when(due)} ({describe_reason(due.reason, rule)}), unless it recovers.")
+                condition = "if EC2 then shows it dead" if due.only_if_dead else "unless it recovers"
+                lines.append(f"{verb} {self.when(due)} ({describe_reason(due.reason, rule)}), {condition}.")
                 lines += ["Sooner if it is no longer seen working."] if due.reason is KeptFor.WORKING else []
                 is_unasked = due.is_reboot and record.key not in self.plan.signs
                 lines += ["If its host is dead, it is removed instead."] if is_unasked else []
             case Wait(reason):
                 lines.append(describe_wait(reason, rule))
-        if record.identity.kind.has_claim and (record.key in self.marked or is_kept(record, self.plan)):
+        if record.identity.kind.has_claim and (record.key in self.marked or self.plan.is_held_or_kept(record)):
             lines.append(MARKED if record.key in self.marked else describe_unmarked(record))
         return lines
 

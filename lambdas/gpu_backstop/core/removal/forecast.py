@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Purpose
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.signs_of_life import SignsOfLife, Verdict
 from gpu_backstop.core.removal.brakes import Brakes
 from gpu_backstop.core.removal.doubt import Warned
 from gpu_backstop.core.removal.eligibility import NEVER, exempt_until, overdue_at
@@ -16,7 +17,7 @@ from gpu_backstop.core.removal.incidents import PROBE_PERIOD, Incident, Phase, c
 from gpu_backstop.core.removal.plan import Plan
 from gpu_backstop.core.removal.progress import Removal, continuing
 from gpu_backstop.core.removal.steps import BlockedBy, Wait
-from gpu_backstop.core.removal.timing import KeptFor, Reason
+from gpu_backstop.core.removal.timing import KeptFor, Reason, is_only_mailed
 
 _MOST_ROUNDS = 200
 _FOR_GOOD = timedelta(days=3650)  # people write the year 9999 for a hold or a pause with no end
@@ -30,6 +31,7 @@ class Due:
     latest: datetime
     reason: Reason  # for the earliest
     is_reboot: bool = False  # its first step is a reboot
+    only_if_dead: bool = False  # its `action` is `remove-dead`, and EC2 has not been asked
 
 
 # A `Removal` has had its first step, and nothing keeps it from its next.
@@ -46,7 +48,12 @@ def forecast(
     """
     warning, far = Warned(warned_at or plan.at, plan.policy.dry_run), plan.at + _FOR_GOOD
     unwarned = (key for key, record in plan.records.items() if plan.awaited_warnings(record))
-    plan = replace(plan, warned={**plan.warned, **dict.fromkeys(unwarned, warning)})
+    unasked = {key for key, record in plan.records.items() if _goes_only_if_dead(record, plan)}
+    plan = replace(
+        plan,
+        warned={**plan.warned, **dict.fromkeys(unwarned, warning)},
+        signs={**plan.signs, **dict.fromkeys(unasked, SignsOfLife(Verdict.DEAD, ""))},
+    )
     forecasts: dict[str, Forecast] = {}
     involved, pending = {}, {}
     for key, record in plan.records.items():
@@ -70,8 +77,13 @@ def forecast(
         (earliest, reason), (latest, _) = sorted((play[key] for play in plays), key=lambda step: step[0])
         if key in late and late[key][0] < earliest:
             earliest, reason = max(late[key][0] - PROBE_PERIOD, _lower_bound(record, plan, brakes)), late[key][1]
-        forecasts[key] = Due(earliest, latest, reason, plan.is_worth_rebooting(record, earliest))
+        forecasts[key] = Due(earliest, latest, reason, plan.is_worth_rebooting(record, earliest), key in unasked)
     return forecasts
+
+
+def _goes_only_if_dead(record: MachineRecord, plan: Plan) -> bool:
+    is_unasked = record.key not in plan.signs and plan.is_only_mailed(record)
+    return is_unasked and not is_only_mailed(record, Verdict.DEAD, plan.policy)
 
 
 def _may_open_late(plan: Plan) -> bool:
@@ -107,6 +119,8 @@ def _play(
         named = set(incident.backlog if incident.phase is Phase.BACKLOG else records)
         plan = replace(plan, incident=incident, records=dict(records), at=now)
         overdue = _going(plan, brakes, named)
+        if removals_work:  # one that works may turn idle by any round, and take others along
+            overdue += (r for r in plan.due if r.key in named and plan.removal_time(r).reason is KeptFor.WORKING)
         plan = plan.supposing_steps_on(record for record in overdue if record.key not in stuck)
         for record in _going(plan, brakes, named & pending.keys()):
             steps[pending.pop(record.key).key] = now, plan.removal_time(record).reason

@@ -74,6 +74,9 @@ class Plan:
     def awaited_warnings(self, record: MachineRecord) -> dict[Doubt | KeptFor, timedelta]:
         return awaited_warnings(record, self._circumstances(record), self.policy)
 
+    def is_held_or_kept(self, record: MachineRecord) -> bool:
+        return record.is_held(self.at) or self.removal_time(record).is_kept(self.at)
+
     def is_about_to_remove(self, record: MachineRecord) -> bool:
         """In this round, if no brake holds."""
         is_time = self.incident.opened_at is not None and self.removal_time(record).at <= self.at
@@ -97,6 +100,10 @@ class Plan:
         """The latest on each node."""
         reboots = (one for one in self.reboots.values() if one.round >= (self.incident.opened_at or NEVER))
         return (*self.removals.values(), *reboots)
+
+    @cached_property
+    def pools_with_steps(self) -> frozenset[str]:
+        return frozenset(step.identity.pool for step in self.steps)
 
     @cached_property
     def last_steps(self) -> Mapping[str, datetime]:

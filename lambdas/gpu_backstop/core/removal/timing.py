@@ -69,11 +69,14 @@ def removal_time(record: MachineRecord, given: Circumstances, policy: Policy, no
     """It is due for the first reason that comes true, and then goes when the last reason to keep it ends."""
     if record.clock is None:
         return RemovalTime(NEVER, NEVER, DueFor.OVERDUE)
-    first = min(_due_times(record, record.clock, given, policy, now), key=_time)
-    if first[0] == NEVER:
+    due, reason = min(_due_times(record, record.clock, given, policy, now), key=_time)
+    if due == NEVER:
         return RemovalTime(NEVER, NEVER, DueFor.EXEMPTION_ENDS)
-    kept = (*_kept_until(record, given, policy), *_warned_until(record, record.clock, given, policy, now))
-    return RemovalTime(first[0], *max((first, *kept), key=_time))
+    time = RemovalTime(due, due, reason)
+    for until, why in (*_kept_until(record, given, policy), *_warned_until(record, record.clock, given, policy, now)):
+        if until > time.at:
+            time = RemovalTime(due, until, why)
+    return time
 
 
 def is_only_mailed(record: MachineRecord, verdict: Verdict, policy: Policy) -> bool:

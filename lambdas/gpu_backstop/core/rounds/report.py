@@ -24,6 +24,7 @@ class Report:
     freed: Collection[str] = ()  # the machines whose leftover Node has the out-of-service taint
     marked: Collection[str] = ()  # the machines that Karpenter is known to be kept off
     waiting_pods: Sequence[str] | None = ()  # for the closing mail: the workload of each; None if unknown
+    taken: Sequence[str] = ()  # likewise: the nodes that Karpenter or someone else took
     stopped_pools: Mapping[str, Pool | None] = field(default_factory=dict)  # likewise: churned, and may not launch
 
     @property
