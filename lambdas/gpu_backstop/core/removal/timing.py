@@ -137,6 +137,8 @@ def _kept_until(record: MachineRecord, given: Circumstances, policy: Policy) -> 
         yield NEVER, KeptFor.NOTIFY
     if rule.spare_working and given.verdict is Verdict.WORKING:
         overdue = overdue_at(record, policy)
+        if overdue == NEVER and record.clock:  # its removal has begun, and it lost its Node in the drain
+            overdue = record.clock.reaches(rule.alert_after)
         is_for_good = record.identity.reserved or overdue > NEVER - rule.spare_working  # a reservation bills either way
         yield NEVER if is_for_good else overdue + rule.spare_working, KeptFor.WORKING
     if given.reboot:
