@@ -83,6 +83,13 @@ def works_alone(kind=K):
     return Stage(kind).at(0, "keeps_working")
 
 
+def taken_by_karpenter():
+    """It works, but no step of ours has it marked, and Karpenter's repair comes back."""
+    stage = works_alone().at(50)
+    stage.repair.tolerates = 30 * MINUTE
+    return stage
+
+
 def remove_dead():
     return Stage(K, K, action="remove-dead").at(0, "goes_silent", of=[1]).at(0, "dies", of=[2])
 
