@@ -18,9 +18,15 @@ IN_RECEIPTS = {
     ("body", "instance", "vcpus"),
     ("body", "identity", "vcpus"),
 }
+OF_A_FAULT = {("body", "fault", "source"), ("body", "fault", "needs_repair")}
+ADDED_SINCE_E6CD4DF = {"format-receipt-quarantine": OF_A_FAULT, "format-receipt-delete-nodeclaim": OF_A_FAULT}
 ADDED_SINCE_B0E8AFE = {
-    "format-receipt-quarantine": {*IN_RECEIPTS, ("body", "signs_of_life")},
-    "format-receipt-delete-nodeclaim": {*IN_RECEIPTS, *(("body", "signs_of_life", k) for k in ("verdict", "evidence"))},
+    "format-receipt-quarantine": {*IN_RECEIPTS, *OF_A_FAULT, ("body", "signs_of_life")},
+    "format-receipt-delete-nodeclaim": {
+        *IN_RECEIPTS,
+        *OF_A_FAULT,
+        *(("body", "signs_of_life", key) for key in ("verdict", "evidence")),
+    },
     "format-receipt-readmit": {("body", "identity", "vcpus")},
     "format-ssm": {("resources", "forwarder_logs")},
     "format-round-event": {
@@ -28,10 +34,16 @@ ADDED_SINCE_B0E8AFE = {
         *(("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")),
     },
 }
-ADDED = {"b0e8afe": ADDED_SINCE_B0E8AFE, "e6cd4df": {}}
-# A value that was wrong is corrected only on purpose too, and docs/upgrade.md says so.
+ADDED = {"b0e8afe": ADDED_SINCE_B0E8AFE, "e6cd4df": ADDED_SINCE_E6CD4DF}
+# A value that was wrong is corrected only on purpose too, and CHANGELOG.md says so.
 SUBJECT = "[prod] 2 GPU nodes down, $110/h: removing 1; others: termination protection, action needed"
-CORRECTED = {"b0e8afe": {"format-round-event": {("detail", "subject"): SUBJECT}}, "e6cd4df": {}}
+NO_POWER = {("body", "signs_of_life", "evidence"): "EC2 has published no recent GPU power for it"}
+CORRECTED = {
+    "b0e8afe": {"format-round-event": {("detail", "subject"): SUBJECT}},
+    "e6cd4df": {"format-receipt-delete-nodeclaim": NO_POWER},
+}
+# The drill's API server counts it up for every object that it stores, such as those of the RBAC manifest.
+NOT_OURS = "resourceVersion"
 
 
 def pinned(prefix):
@@ -65,9 +77,9 @@ def shape(value):
 @pinned("format")
 def test_a_stored_format_keeps_every_field_and_value(today, path):
     released, now = dict(leaves(json.loads(path.read_text()))), dict(leaves(today[path.stem]))
-    assert {key: now.get(key, "missing") for key in released} == released | CORRECTED[path.parent.name].get(
-        path.stem, {}
-    )
+    expected = released | CORRECTED[path.parent.name].get(path.stem, {})
+    expected |= {key: now[key] for key in released if key[-1] == NOT_OURS}
+    assert {key: now.get(key, "missing") for key in released} == expected
     assert now.keys() - released.keys() == ADDED[path.parent.name].get(path.stem, set())
 
 
