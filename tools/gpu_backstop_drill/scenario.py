@@ -52,7 +52,8 @@ Span = Annotated[str, _shaped(r"any|-?\d+(--?\d+)?", "a minute, a span like 45-4
 MailKind = Literal["incident", "clear", "notice", "watchdog"]
 KarpenterMode = Literal["legacy", "no-capacity", "repair-off", "down"]
 CheckStatus = Literal["impaired", "ok"]
-Power = Annotated[float, Field(ge=0, le=100, strict=True)]  # a fraction or a percentage, published as it is
+# A fraction or a percentage, published as it is. Read as text, `true` is no number.
+Power = Annotated[float, Field(ge=0, le=100), BeforeValidator(str)]
 InstanceChange = Literal[
     "protected",
     "unprotected",

@@ -52,6 +52,11 @@ def test_values_are_read_as_people_type_them():
     assert command.run == ("hold", "gpu-1", "--for", "90")
 
 
+def test_gpu_power_may_be_quoted_like_any_other_number():
+    events = 'events:\n  - {at: "0", nodes: gpu-1, gpu_power: "0.55"}\n  - {at: 1, nodes: gpu-1, gpu_power: null}'
+    assert [event.gpu_power for event in parse_scenario(HEAD + events).plot.events] == [0.55, None]
+
+
 def test_an_anchor_saves_naming_the_nodes_twice():
     events = f"events:\n  - {{at: 0, nodes: &two [gpu-1, gpu-2], {DOWN}}}\n  - {{at: 1, nodes: *two, pods: protected}}"
     assert parse_scenario(HEAD + events).plot.events[1].nodes == ("gpu-1", "gpu-2")
