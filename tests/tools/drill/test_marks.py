@@ -1,6 +1,8 @@
 """How a drill tells of the backstop's marks."""
 
 from gpu_backstop_drill import observations, story
+from gpu_backstop_drill.scenario import read_scenario
+from tests.paths import ROOT
 from tests.tools.drill.worlds import outage, world_of
 
 
@@ -15,3 +17,13 @@ def test_marks_are_told_and_are_neither_a_removal_nor_a_cordon():
     assert (off["node"], off["marked"], off["minute"] >= 8) == ("gpu-1", False, True)
     assert (seen["nodes"]["gpu-1"]["removed_by"], seen["nodes"]["gpu-1"]["cordoned_minute"]) == (None, None)
     assert (told.count("put its keep marks on gpu-1"), told.count("took its keep marks off gpu-1")) == (1, 1)
+
+
+def test_marks_go_on_before_the_first_step_and_come_off_after_the_all_clear():
+    with world_of(read_scenario(ROOT / "examples/scenarios/kept-from-karpenter.yaml")) as world:
+        world.finish()
+        on, off = observations.marks(world)
+        deeds = [deed.what for deed in observations.deeds(world)]
+    assert deeds.index(observations.MARKED) < deeds.index(observations.CLAIM_DELETED)
+    assert on == {"minute": 45, "node": "gpu-1", "marked": True}
+    assert (off["node"], off["marked"], 70 <= off["minute"] <= 75) == ("gpu-1", False, True)
