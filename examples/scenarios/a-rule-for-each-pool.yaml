@@ -1,4 +1,4 @@
-title: An overdue node of one rule takes along only its own, and a rule outlives the Node
+title: An overdue node takes along only those of its own pool, and a rule outlives the Node
 minutes: 60
 karpenter: repair-off
 settings:

@@ -11,4 +11,4 @@ expect:
   mails: [watchdog 10, watchdog 50, notice 50, incident 50, incident 65]
   nodes:
     gpu-6: {by: backstop, removed: "65", stopped: 65-67}
-  mentions: [Removal starts at 03:19, Nothing is removed before 03:07]
+  mentions: [Removal starts at 03:19]

@@ -6,7 +6,7 @@ events:
   - {at: 0, nodes: [gpu-1, gpu-2, gpu-3, gpu-4, gpu-5, gpu-6, gpu-7, gpu-8], condition: {type: Ready, status: "False"}}
 expect:
   mails:
-    [incident 45, clear 60, incident 93, incident 108, incident 168, incident 183, incident 198, incident 303, incident 318, incident 333]
+    [notice 10, incident 45, clear 60, incident 93, incident 108, incident 168, incident 183, incident 198, incident 303, incident 318, incident 333]
   nodes:
     gpu-1 gpu-2 gpu-3 gpu-4 gpu-5 gpu-6 gpu-7 gpu-8: {by: backstop, removed: 45, stopped: 46}
     gpu-9 gpu-10 gpu-11 gpu-12 gpu-13 gpu-14 gpu-15 gpu-16: {by: backstop, removed: 93, stopped: 94}

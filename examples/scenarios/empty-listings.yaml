@@ -5,8 +5,8 @@ settings: {quarantine: true}
 pools: [{name: gpu, nodes: 6, kind: managed-group}]
 events:
   - {at: 0, nodes: [gpu-1], condition: {type: Ready, status: Unknown}}
-  - {at: 0, nodes: [gpu-2], condition: {type: KernelReady, status: "False"}}
-  - {at: 2, nodes: [gpu-2], condition: {type: KernelReady, status: "True"}}
+  - {at: 0, nodes: [gpu-2], condition: {type: KernelDeadlock, status: "True"}}
+  - {at: 2, nodes: [gpu-2], condition: {type: KernelDeadlock, status: "False"}}
   - {at: 5, ec2: forgetful}
   - {at: 6, nodes: [gpu-3], node_object: deleted}
   - {at: 15, ec2: up}

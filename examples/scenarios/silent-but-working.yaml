@@ -6,7 +6,7 @@ pools: [{name: gpu, nodes: 5}]
 events:
   - {at: 0, nodes: [gpu-1, gpu-2, gpu-3], condition: {type: Ready, status: Unknown}, gpu_power: 85}
   - {at: 0, nodes: [gpu-2], status_check: {system: impaired}}
-  - {at: 46, nodes: [gpu-3], gpu_power: 9}
+  - {at: 36, nodes: [gpu-3], gpu_power: 9} # at minute 60 it has been low for over 20 minutes
   - {at: 52, nodes: [gpu-1], condition: {type: Ready, status: "True"}}
   - {at: 53, nodes: [gpu-1], condition: {type: Ready, status: Unknown}}
 expect:
