@@ -272,3 +272,9 @@ def test_a_node_with_no_gpu_resource_is_judged_only_with_resourceslices(named, f
     node["metadata"] |= {"name": "bare-1", "creationTimestamp": ready["lastTransitionTime"]}
     slices = [{"kind": "ResourceSlice", "metadata": {"name": "a"}, "spec": {"nodeName": named}}] if named else []
     assert [one["finding"] for one in explain(json.dumps([node, *slices]))["nodes"]] == found
+
+
+def test_under_remove_dead_a_time_is_given_only_with_its_condition():
+    Path("backstop.yaml").write_text("action: remove-dead")
+    [node] = explain(down_node())["nodes"]
+    assert (node["removal_reason"], "if EC2 shows it dead" in node["outlook"]) == ("overdue", True)

@@ -77,7 +77,8 @@ class FailedNodes:
             return []
         if not self._policy.removes_nodes:
             return [f"These settings mark no node. {describe_unmarked(record)}"]
-        if record.saw_a_step or has_timed_hold(record, self._plan):
+        saw_a_step = record.saw_a_step or record.identity.pool in self._plan.pools_with_steps
+        if saw_a_step or has_timed_hold(record, self._plan):
             return ["The backstop marks it to keep Karpenter off; `gpu-backstop doctor` checks that."]
         return [f"The backstop marks it only once it takes a step in its pool. Unmarked, {describe_unmarked(record)}"]
 
