@@ -17,13 +17,14 @@ from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
-MARKED = "Marked, so that Karpenter neither repairs nor consolidates it."
+MARKED = "Marked, so that Karpenter neither repairs nor consolidates it. Our marks are no hold."
 _WAITS = {
     BlockedBy.WORKING: "Not removed while it works: reserved capacity bills either way.",
     BlockedBy.NOTIFY: "Not removed: its settings say only to notify.",
     BlockedBy.PAUSED: "Not removed while the backstop is paused.",
     BlockedBy.BREAKER: "Not removed while the breaker is tripped.",
 }
+_UNKNOWN_FAULT = "Not removed: this fault is not known to need repair. If it does, add it to `conditions`."
 _MOST_NODES = 20
 _MOST_GROUPS = 10
 _MOST_BLACKOUTS = 5
@@ -31,7 +32,10 @@ _ELSEWHERE = {NodeKind.FARGATE: "on Fargate", NodeKind.HYBRID: "a hybrid node", 
 
 
 def list_nodes(
-    records: Sequence[MachineRecord], now: datetime, notes: Callable[[MachineRecord], Sequence[str]]
+    records: Sequence[MachineRecord],
+    now: datetime,
+    notes: Callable[[MachineRecord], Sequence[str]],
+    of_the_rest: Callable[[Sequence[MachineRecord]], Sequence[str]] = lambda _: (),
 ) -> list[str]:
     """`records` come dearest first. Nodes with the same evidence, type, zone and `notes` share a heading."""
     groups = grouped(records, lambda record: (_heading(record), tuple(notes(record))))
@@ -45,8 +49,8 @@ def list_nodes(
         detail = members[0].fault.detail if members[0].fault else ""
         lines += [f'  {members[0].identity.name} says: "{detail}"'] if detail else []
         lines += [f"  {note}" for note in shared]
-    if rest := len(records) - sum(len(members) for _, members in shown):
-        lines += ["", f"And {rest:,} more, with other faults or in other zones."]
+    if rest := [record for members in list(groups.values())[_MOST_GROUPS:] for record in members]:
+        lines += ["", " ".join([f"And {len(rest):,} more, which `gpu-backstop status` lists.", *of_the_rest(rest)])]
     return lines
 
 
@@ -95,7 +99,7 @@ def _describe_exemption(exemption: Exemption, record: MachineRecord, now: dateti
         SpareReason.BOOTING: f"Booting: left alone until {until}.",
         SpareReason.REBOOTING: f"Karpenter is rebooting it: left alone until {until}.",
         SpareReason.FINDING: f"Not removed: `{record.finding}` is not in the `remove` setting.",
-        SpareReason.UNKNOWN_FAULT: "Not removed: this fault is not known to need repair. `conditions` can name it.",
+        SpareReason.UNKNOWN_FAULT: _UNKNOWN_FAULT,
     }[exemption.reason]
 
 
@@ -104,6 +108,10 @@ def describe_wait(reason: BlockedBy, rule: Policy) -> str:
     if reason is BlockedBy.NOTIFY and rule.action is Action.REMOVE_DEAD:
         return "Not removed, unless EC2's status checks show it dead."
     return _WAITS[reason]
+
+
+def is_kept_unless_dead(record: MachineRecord, rule: Policy) -> bool:
+    return rule.action is Action.REMOVE_DEAD and not (rule.blackout == "notify" and record.in_blackout)
 
 
 def describe_unmarked(record: MachineRecord) -> str:
