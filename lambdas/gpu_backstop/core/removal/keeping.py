@@ -30,6 +30,8 @@ def is_kept(record: MachineRecord, machine: Machine, plan: Plan, *, before_a_ste
     reasons = spare_reasons(record, plan.policy, plan.at)
     if SpareReason.HELD in reasons:
         return True
+    if record.never_well and not (record.was_ready or plan.is_held_or_kept(record) or plan.is_due(record)):
+        return False  # such as the trial node of a capped pool: it has no work to lose, and Karpenter is sooner
     is_karpenters = reasons & {SpareReason.BOOTING, SpareReason.REBOOTING} or (
         SpareReason.FINDING in reasons and record.fault.needs_repair
     )
