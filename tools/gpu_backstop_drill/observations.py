@@ -3,7 +3,6 @@
 import re
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from itertools import groupby
 
 from gpu_backstop.resource_names import DetailType
 from gpu_backstop_drill.calls import FUNCTIONS, KUBERNETES, Call
@@ -102,7 +101,7 @@ def _marking(patch: Json) -> str:
 def marks(world: World) -> list[Json]:
     """Each time that the backstop marked or unmarked a node, which takes up to two writes."""
     done = ((minute_of(one.moment), one.node, one.what) for one in deeds(world) if one.what in (MARKED, UNMARKED))
-    return [{"minute": minute, "node": node, "marked": what == MARKED} for (minute, node, what), _ in groupby(done)]
+    return [{"minute": minute, "node": node, "marked": what == MARKED} for minute, node, what in dict.fromkeys(done)]
 
 
 def pool_changes(world: World) -> list[Json]:

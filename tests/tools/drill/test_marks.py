@@ -3,7 +3,7 @@
 from gpu_backstop_drill import observations, story
 from gpu_backstop_drill.scenario import read_scenario
 from tests.paths import ROOT
-from tests.tools.drill.worlds import outage, world_of
+from tests.tools.drill.worlds import SILENT, outage, world_of
 
 
 def test_marks_are_told_and_are_neither_a_removal_nor_a_cordon():
@@ -17,6 +17,14 @@ def test_marks_are_told_and_are_neither_a_removal_nor_a_cordon():
     assert (off["node"], off["marked"], off["minute"] >= 8) == ("gpu-1", False, True)
     assert (seen["nodes"]["gpu-1"]["removed_by"], seen["nodes"]["gpu-1"]["cordoned_minute"]) == (None, None)
     assert (told.count("put its keep marks on gpu-1"), told.count("took its keep marks off gpu-1")) == (1, 1)
+
+
+def test_nodes_that_are_marked_side_by_side_are_each_told_once():
+    nodes = [f"gpu-{number}" for number in range(1, 21)]
+    hold = {"at": 0, "nodes": nodes, "condition": SILENT, "hold_until": 60}
+    with world_of(outage(pools=[{"name": "gpu", "nodes": 20}], events=[hold])) as world:
+        world.advance_to(1)
+        assert sorted(mark["node"] for mark in observations.marks(world)) == sorted(nodes)
 
 
 def test_marks_go_on_before_the_first_step_and_come_off_after_the_all_clear():
