@@ -31,7 +31,8 @@ def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
     assert deeds == [
         (moment_of(50), observations.MARKED, "gpu-3"),  # by the first probe that finds it held
         (moment_of(75), observations.TERMINATED, "gpu-1"),  # not at 60, in the pause; and with no second receipt
-        (moment_of(90), observations.RECEIPT, "gpu-3"),  # its hold ran out at 80
+        (moment_of(80), observations.UNMARKED, "gpu-3"),  # its hold runs out, and with no Node it is safe from repair
+        (moment_of(90), observations.RECEIPT, "gpu-3"),
         (moment_of(90), observations.CLAIM_DELETED, "gpu-3"),
         (moment_of(90), observations.TAINTED, "gpu-1"),
         (moment_of(105), observations.TERMINATED, "gpu-3"),
