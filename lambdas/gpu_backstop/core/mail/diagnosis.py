@@ -65,7 +65,7 @@ class Diagnosis:
             began = format_time(reboot.until - REBOOT_GRACE, self._now)
             return f"Karpenter began to reboot it at {began} (NodeClaim condition)."
         if has_marks(machine):
-            return "We have marked it, to keep Karpenter off."
+            return "It has our marks, which stop Karpenter's repair while our admission policy is in force."
         disruption = machine.claim.conditions.get("DisruptionReason") if machine.claim else None
         if disruption and (disruption.status, disruption.reason) == ("True", "Unhealthy"):
             return (

@@ -30,12 +30,11 @@ def is_kept(record: MachineRecord, machine: Machine, plan: Plan, *, before_a_ste
     reasons = spare_reasons(record, plan.policy, plan.at)
     if SpareReason.HELD in reasons:
         return True
-    if record.never_well and not (record.was_ready or plan.is_held_or_kept(record) or plan.is_due(record)):
-        return False  # such as the trial node of a capped pool: it has no work to lose, and Karpenter is sooner
-    is_karpenters = reasons & {SpareReason.BOOTING, SpareReason.REBOOTING} or (
-        SpareReason.FINDING in reasons and record.fault.needs_repair
-    )
-    return not is_karpenters and machine.node is not None and bool(repair_times(machine.node, plan.at))
+    if machine.node is None or not repair_times(machine.node, plan.at):
+        return False
+    has_no_work = SpareReason.BOOTING in reasons or (record.never_well and not record.was_ready)
+    needs_karpenter = SpareReason.REBOOTING in reasons or (SpareReason.FINDING in reasons and record.fault.needs_repair)
+    return not (has_no_work or needs_karpenter)
 
 
 def has_timed_hold(record: MachineRecord, plan: Plan) -> bool:
