@@ -29,7 +29,7 @@ class Blackouts(Check):
             for place, began in self._sure().items()
             for server, truth in self.oracle.truths.items()
             if place in server.places and truth.standing == DARK and self.oracle.is_watched(server)
-            if truth.down.since >= began - _ONSET
+            if truth.finding == "down" and truth.down.since >= began - _ONSET
         }
 
     def _sure(self):

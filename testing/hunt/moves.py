@@ -5,7 +5,7 @@ from itertools import cycle
 from testing.hunt.fleet import MINUTE
 
 # What a blackout does to the servers of its place, which take turns.
-DARKNESS = [("goes_silent",), ("keeps_working",), ("fails",), ("goes_silent", "fails", "loses_its_node")]
+DARKNESS = [("goes_silent",), ("keeps_working",), ("fails",), ("goes_silent", "loses_its_node", "fails")]
 
 
 def befall(world, fate, index):

@@ -95,7 +95,7 @@ def one_fails_before_a_blackout(world, server, random):
     world.wait(12 * MINUTE)
 
 
-@opening("karpenter", "group")
+@opening("karpenter", "group", "karpenter", "group")
 def a_source_fails_near_the_deadline(world, server, random):
     moves.strike(world, 2)
     until_overdue(world, -2 * MINUTE)
@@ -142,3 +142,22 @@ def it_is_set_aside(world, server, random):
     random.choice((world.fleet.enters_or_leaves_standby, world.fleet.is_shifted_or_shifted_back))(server)
     world.fleet.goes_silent(server)
     until_overdue(world, 2 * MINUTE)
+
+
+@opening("karpenter", "karpenter")
+def karpenter_reboots_it(world, server, random):
+    world.fleet.is_rebooted(server)
+    until_overdue(world, 2 * MINUTE)
+
+
+@opening(*["group"] * 3, guards="all", max_nodes=2, remove=("down", "degraded"))
+def more_fail_than_the_breaker_allows(world, server, random):
+    moves.strike(world, 3)
+    until_overdue(world, 2 * MINUTE)
+
+
+@opening("group", "group", "group", remove=("down",))
+def its_node_goes_while_listings_are_empty(world, server, random):
+    moves.suffer_outage(world, "listings", random.randint(2, 5) * MINUTE)
+    world.fleet.loses_its_node(server)
+    until_overdue(world)

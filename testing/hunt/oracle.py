@@ -47,6 +47,7 @@ class Oracle(Readings):
         self._restless = self.troubled_for_all = self.rescheduled = -inf
         self._saw_overdue, self._closed = False, True
         self._guarded_acts, self._tripped, self.surely_led = [], False, []
+        self._is_listed = True  # EC2's listings hold what they should
         self._is_quiet = False  # the latest mail said that the next may be a reminder
         self.caps = pool_checks.CapsAreOursToChange(self)
         self.blackouts, self.doubts = Blackouts(self), DoubtNeedsAWarning(self)
@@ -78,7 +79,7 @@ class Oracle(Readings):
         now = self.clock()
         for truth in self.truths.values():
             if self.is_watched(truth.server):
-                truth.sighted(now, self.last_sight, self.rules.of(truth.server))
+                truth.sighted(now, self.last_sight, self.rules.of(truth.server), is_listed=self._is_listed)
         self.last_sight = now
         self._tell("sighted")
 
@@ -90,6 +91,7 @@ class Oracle(Readings):
         self._tell("disturbed")
 
     def outage(self, what, *, began):
+        self._is_listed = not began if what == "listings" else self._is_listed
         self._tell("outage", what, began)
 
     def is_acknowledged(self, mail):

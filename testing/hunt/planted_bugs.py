@@ -86,7 +86,7 @@ def _without_other_nodes(keep):
 
 
 def _any_unjoined_continues(real, removal, record):
-    return real(removal, record) or (record.finding is Finding.UNJOINED and not removal.was_down)
+    return real(removal, record) or (record.finding is Finding.UNJOINED and removal.finding is not Finding.DOWN)
 
 
 def _forgetting_the_notice(real, probe, *arguments):
@@ -99,7 +99,7 @@ def _forgetting_the_notice(real, probe, *arguments):
 
 
 def _each_at_its_own_deadline(now, brakes):
-    deadlines = {key: overdue_at(record, now.policy, now.at) for key, record in now.records.items()}
+    deadlines = {key: overdue_at(record, now.policy) for key, record in now.records.items()}
     return {key: Due(max(at, now.at), max(at, now.at), DueFor.OVERDUE) for key, at in deadlines.items() if at != NEVER}
 
 
@@ -120,7 +120,8 @@ BUGS = {
             observation,
             "faults_of",
             lambda real, *node: (
-                replace(f, finding=Finding.DEGRADED) if f.finding == "suspect" else f for f in real(*node)
+                replace(f, finding=Finding.DEGRADED, needs_repair=True) if f.finding == "suspect" else f
+                for f in real(*node)
             ),
         )
     ],

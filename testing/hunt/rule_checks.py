@@ -64,7 +64,7 @@ class RebootsComeFirst(Check):
 
 
 class FewGoAlong(Check):
-    """Before its long wait is over, a node goes if a step was taken in its pool and nothing speaks for it. Only then."""
+    """Before its long wait is over, a node goes just when its pool has had a step and nothing speaks for it."""
 
     def __init__(self, oracle):
         super().__init__(oracle)

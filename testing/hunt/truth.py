@@ -7,6 +7,7 @@ from testing.hunt.fleet import MINUTE
 # A probe comes each minute, and may be this late before it counts as missed. So long a recovery can go unseen.
 SAMPLING = 110
 READY_FINDINGS = ("degraded", "no-gpu")
+_LISTED = ("karpenter", "group", "stubborn", "reserved", "protected")
 WELL, DARK, UNCLEAR = "well", "dark", "unclear"
 
 
@@ -60,6 +61,7 @@ class Truth:
         self.standing, self.stands_since = None, 0  # how it counts towards a blackout
         self.mailed = -inf
         self.was_ready, self._went = False, inf
+        self._is_missed = False  # a probe must have seen that its Node has gone
         self._had_a_node = False  # when a probe last saw it
         self._node, self._was_in_standby, self._floor_is_stale = server.node, False, False
         # The least and the most of its Node's annotation since a probe last saw it, and the same for its label.
@@ -97,7 +99,8 @@ class Truth:
             standing = WELL
         else:
             is_old = max(server.joined, server.launched) < 0  # a new one may not have been seen Ready
-            standing = DARK if is_plain and is_old and self.finding == "down" else UNCLEAR
+            is_dark = self.finding == "down" or (self._is_missed and not server.node)
+            standing = DARK if is_plain and is_old and is_dark else UNCLEAR
         began = self.stands_since if standing == self.standing else now
         self.standing, self.stands_since = standing, max(began, server.ready_since)
 
@@ -160,8 +163,10 @@ class Truth:
         if server.twin_works or (server.node and (server.ready == "True" or server.held_until is not None)):
             self._kept_hold = 0  # it may have recovered, or has an annotation of its own
 
-    def sighted(self, now, previous, rules):
+    def sighted(self, now, previous, rules, *, is_listed):
         server = self.server
+        is_seen_to_go = self._had_a_node and now - previous <= MINUTE and is_listed and server.kind in _LISTED
+        self._is_missed = not (server.node or server.twin) and (self._is_missed or is_seen_to_go)
         if server.node or server.twin:
             self.last_seen_down = server.is_down
             self._least_hold = self._most_hold = self._hold
