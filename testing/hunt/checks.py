@@ -70,10 +70,9 @@ class NotBeforeItsTime(Check):
             self.disturbed()
 
     def promised(self, server, at):
-        """A working node goes sooner once it is idle, as its mails say, and may then take its pool along."""
-        pool = (truth for other, truth in self.oracle.truths.items() if other.pool == server.pool)
+        """A working node goes sooner once it is idle, as its mails say."""
         self._times.pop(server, None)
-        if self._changed < self.now and not any(truth.finding and self.oracle.may_be_working(truth) for truth in pool):
+        if self._changed < self.now and not self.oracle.may_be_working(self.oracle.truths[server]):
             self._times[server] = at
 
     def mail(self, mail):

@@ -5,6 +5,7 @@ from math import inf
 from testing.hunt.checks import Check
 from testing.hunt.fleet import DO_NOT_DISRUPT, DO_NOT_REPAIR, KEEP, MINUTE
 from testing.hunt.karpenter import is_blocked
+from testing.hunt.truth import SAMPLING
 
 _COME_OFF_WITHIN = 5 * MINUTE
 
@@ -73,13 +74,12 @@ class WhatIsKeptIsMarked(Check):
             return None
         if truth.is_surely_held(self.now, rules):
             return "held"
-        if oracle.was_troubled(rules.repeat_every) or self.now < oracle.spared_until(truth):
+        if not server.node or oracle.was_troubled(rules.repeat_every) or self.now < oracle.spared_until(truth):
             return None
-        is_overdue = truth.overdue_by < self.now
         reasons = {
             "working": oracle.is_kept_as_working(truth),
-            "only to be mailed about": is_overdue and oracle.is_only_mailed(truth),
-            "waiting for its warning": is_overdue and oracle.doubts.is_unwarned(server),
+            "only to be mailed about": oracle.is_only_mailed(truth),
+            "waiting for its warning": oracle.doubts.is_unwarned(server),
             "rebooting": truth.onset <= truth.rebooted > self.now - 20 * MINUTE,
         }
         return next((why for why, holds in reasons.items() if holds), None)
@@ -89,6 +89,8 @@ class MarksComeOff(Check):
     def __init__(self, oracle):
         super().__init__(oracle)
         self._needed, self._labelled = {}, set()  # the former: when it last may have been kept
+        self._stepped = set()  # the pools that may have had a step in this incident
+        self._failed, self._saw_a_step = {}, set()
 
     def annotated(self, server, patch):
         users = server.annotations.keys() - server.marks.keys()
@@ -105,24 +107,33 @@ class MarksComeOff(Check):
     def audit(self):
         for server, truth in self.oracle.truths.items():
             has_marks = server.marks or (server.has_claim and KEEP in server.claim_labels)
-            if not has_marks or not _can_be_marked(server) or not self.rules.removes_nodes or self._may_be_kept(truth):
+            if self._may_be_kept(truth) or not (has_marks and _can_be_marked(server) and self.rules.removes_nodes):
                 self._needed[server] = self.now
             ended = max(self._needed.get(server, 0), self.oracle.troubled)
             self.oracle.require(self.now <= ended + _COME_OFF_WITHIN, f"{server.name} is not kept, and still marked")
 
+    def round_begins(self):
+        oracle = self.oracle
+        self._stepped = self._stepped if oracle.open_since is not None or oracle.was_troubled(60 * MINUTE) else set()
+        self._stepped |= {
+            server.pool for server, truth in oracle.truths.items() if oracle.may_be_overdue(truth, self.now)
+        }
+
+    def acted(self, act, server):
+        self._stepped.add(server.pool)
+
+    def mail(self, mail):
+        if mail.kind == "clear" and not self.oracle.was_troubled(60 * MINUTE):
+            self._stepped.clear()
+
     def _may_be_kept(self, truth):
-        oracle, server, rules = self.oracle, truth.server, self.rules.of(truth.server)
-        if not truth.has_failed and server.suspect_since is None:
-            return False
-        return (
-            truth.finding != "down"
-            or self.now < max(truth.spared_until, oracle.paused_until)
-            or truth.down.elapsed(self.now) >= rules.long_wait
-            or (oracle.open_since is not None and oracle.may_be_due(truth, self.now))
-            or oracle.may_be_working(truth)
-            or truth.may_be_in_doubt
-            or rules.warn_after
-            or rules.action != "remove"
-            or rules.guards == "all"
-            or server.kind == "protected"
-        )
+        """For its timed hold, or for as long as it is failed once its pool has had a step."""
+        server = truth.server
+        if truth.has_failed or server.suspect_since is not None:
+            self._failed[server] = self.now
+            if server.pool in self._stepped:
+                self._saw_a_step.add(server)
+            return self.now < truth.spared_until or server in self._saw_a_step
+        if self.now - self._failed.get(server, 0) > self.rules.recovery + SAMPLING:
+            self._saw_a_step.discard(server)
+        return False

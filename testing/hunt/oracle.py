@@ -221,7 +221,7 @@ class Oracle(Readings):
                 told = server.cordoned or server.claim_deleted is not None or not self.rules.drain_grace
                 require(told and now >= truth.first_step + self.rules.drain_grace, "it had no time to drain")
         self._note_lead(truth)
-        self.surely_led += [(now, server)] if truth.overdue_by < now and truth.is_surely_down else []
+        self.surely_led += [(now, server)] if self.is_overdue(truth) else []
         if act in ("terminate", "delete-claim"):
             truth.removed = now
 

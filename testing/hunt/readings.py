@@ -3,7 +3,7 @@
 from math import inf
 
 from testing.hunt.fleet import MINUTE
-from testing.hunt.truth import READY_FINDINGS, SAMPLING
+from testing.hunt.truth import DARK, READY_FINDINGS, SAMPLING
 
 _CHURN_WINDOW = 181 * MINUTE
 _ALONG_FOR = 60 * MINUTE
@@ -74,6 +74,13 @@ class Readings:
         if not self.is_watched(truth.server) or truth.is_surely_held(now, self.rules):
             return False
         return any(time.elapsed(now) >= self.rules.of(truth.server).alert_after for time in self.suspicions(truth))
+
+    def is_overdue(self, truth):
+        now, alert_after = self.clock(), self.rules.of(truth.server).alert_after
+        is_unbroken = (
+            self.troubled == -inf and truth.standing == DARK and truth.floor + now - truth.seen_down >= alert_after
+        )
+        return truth.is_surely_down and (truth.overdue_by < now or is_unbroken)
 
     def may_be_due(self, truth, now):
         rules = self.rules.of(truth.server)

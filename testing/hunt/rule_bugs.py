@@ -109,7 +109,7 @@ RULE_BUGS = {
     ),
     "a busy node goes along": _along_as_if(lambda record, given: (record, replace(given, signs=None))),
     "no node goes along": [(timing, "_may_go_along", always(False))],
-    "blips keep the incident open": [(Plan, "_failed_before_a_step", always(True))],
+    "blips keep the incident open": [(Plan, "_followed_a_step", always(True))],
     # 3. Doubt
     "a blackout is no doubt": _no_warning_for(Doubt.BLACKOUT),
     "a gap is no doubt": _no_warning_for(Doubt.GAP),
@@ -160,7 +160,7 @@ RULE_BUGS = {
     "our own mark is taken for a hold": [(holds, "our_annotations", always(frozenset()))],
     # 7. An agent's word
     "any fault is known to need repair": [
-        wrapped(monitors, "_degraded", lambda real, *a, **k: replace(real(*a, **k), needs_repair=True))
+        wrapped(monitors, "shown_by", lambda real, *a, **_: real(*a, needs_repair=True))
     ],
     # Actions
     "notify removes": _kept_for(KeptFor.NOTIFY, lambda _: None),

@@ -39,11 +39,12 @@ def its_pool_follows_one_that_stays(world, server, random):
     _neighbours_fail_near_the_deadline(world, server, random)
 
 
-@opening("group", "group", "group", f"protected {NODE_POOLS[1]}", **_ROOMY | _LIVE | {"repeat_every": 10 * MINUTE})
+@opening("group", "group", "group", f"protected {NODE_POOLS[1]}", **_ROOMY | _LIVE | {"repeat_every": 5 * MINUTE})
 def one_fails_an_hour_after_the_step(world, server, random):
     world.fleet.goes_silent(server)
+    world.repair.tolerates = None
     world.fleet.goes_silent(world.fleet.servers[3])  # which keeps the incident open
-    until_overdue(world, random.randint(45, 70) * MINUTE)
+    until_overdue(world, random.randint(50, 70) * MINUTE)
     world.fleet.goes_silent(world.fleet.servers[1])
     world.wait(10 * MINUTE)
 
@@ -57,7 +58,7 @@ def it_flaps_past_its_deadline(world, server, random):
     world.wait(times * (down + up))
 
 
-@opening("group", "group", spare_working=20 * MINUTE)
+@opening("group", "group", **_ROOMY | {"spare_working": 20 * MINUTE})
 def power_cannot_be_read_at_the_deadline(world, server, random):
     random.choice((world.fleet.goes_silent, world.fleet.keeps_working))(server)
     until_overdue(world, random.choice((-1, -1, 2)) * MINUTE)
@@ -90,13 +91,13 @@ def a_pool_or_a_zone_goes_dark(world, server, random):
     until_overdue(world, random.randint(-3, 3) * MINUTE)
 
 
-@opening("group", f"reserved {GROUP}", "group", **_ROOMY | {"spare_working": 20 * MINUTE})
+@opening("group", f"reserved {GROUP}", "group", **_ROOMY | {"spare_working": 50 * MINUTE})
 def a_job_outlives_its_kubelet(world, server, random):
     server = random.choice(world.fleet.servers[:2])
     world.fleet.keeps_working(server)
     world.wait(random.randint(0, 15) * MINUTE)
-    random.choice((world.fleet.dips, world.fleet.dips, world.fleet.hangs, world.fleet.dies))(server)
-    world.wait(random.randint(15, 45) * MINUTE)
+    random.choice((world.fleet.dips, world.fleet.stops_working, world.fleet.hangs, world.fleet.dies))(server)
+    world.wait(random.randint(15, 65) * MINUTE)
 
 
 @opening(*["karpenter"] * 5, **_ROOMY | _LIVE | {"spare_working": 20 * MINUTE})
