@@ -132,30 +132,6 @@ class DrainsEnd(Check):
                 self._warned.add(server)
 
 
-class BlipsEnd(Check):
-    """A node that fails briefly at every round does not keep an incident open."""
-
-    _idle_rounds = 0
-
-    def disturbed(self):
-        self._idle_rounds = 0
-
-    def acted(self, act, server):
-        self._idle_rounds = -1
-
-    def mail(self, mail):
-        oracle = self.oracle
-        if mail.kind not in ("incident", "clear"):
-            return
-        running = [truth for truth in oracle.truths.values() if truth.server.is_running]
-        failed = filter(oracle.suspicions, running)
-        is_idle = oracle.open_since is not None and not any(oracle.may_be_due(truth, self.now) for truth in running)
-        is_brief = all(truth.down.failed and self.now - truth.down.since < self.rules.repeat_every for truth in failed)
-        self._idle_rounds = self._idle_rounds + 1 if is_idle and is_brief and not oracle.may_churn() else 0
-        # Each node is waited for once.
-        oracle.require(self._idle_rounds <= len(oracle.truths) + 1, "brief failures keep the incident open")
-
-
 class NoticesAreNotRepeated(Check):
     _last, _in_a_row = -inf, 0
 

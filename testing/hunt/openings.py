@@ -73,7 +73,7 @@ def settings_change_after_its_node_went(world, server, random):
     until_overdue(world)
 
 
-@opening("group", "group", settle=2 * MINUTE, recovery=MINUTE)
+@opening("group", "karpenter", settle=2 * MINUTE, recovery=MINUTE)
 def another_blips_at_each_round(world, server, random):
     world.fleet.goes_silent(server)
     until_overdue(world, 2 * MINUTE)

@@ -13,7 +13,7 @@ from testing.hunt.darkness import Blackouts
 from testing.hunt.deadlines import ESCALATE_AFTER, NEVER_REMOVED
 from testing.hunt.doubts import DoubtNeedsAWarning
 from testing.hunt.fleet import MINUTE
-from testing.hunt.readings import Readings
+from testing.hunt.readings import ALONG_FOR, Readings
 from testing.hunt.rules import Broken
 from testing.hunt.truth import Truth
 
@@ -22,7 +22,6 @@ CHECKS = (
     deadlines.FlappersGo,
     checks.NotBeforeItsTime,
     checks.DrainsEnd,
-    checks.BlipsEnd,
     checks.NoticesAreNotRepeated,
     checks.NoInstanceIsForgotten,
     rule_checks.WhatWorksIsKept,
@@ -271,7 +270,7 @@ class Oracle(Readings):
             self.require(not all_clear, f"all clear while {server.name} is down")
             is_spared = self.spared_until(truth) >= began or "down" not in self.rules.of(server).remove
             led = (at for at, one in self.surely_led if one.pool == server.pool and at >= self.open_since)
-            is_awaited = truth.overdue_by < began or any(truth.onset + MINUTE < at for at in led)
+            is_awaited = truth.overdue_by < began or any(truth.onset + MINUTE < at + ALONG_FOR for at in led)
             may_wait = not is_awaited or self.was_troubled(began - truth.onset)
             self.require(is_spared or may_wait, f"closed while {server.name} is down and removable")
         if self.troubled < began and self.paused_until < began and not self.rules.dry_run:

@@ -3,10 +3,10 @@
 from math import inf
 
 from testing.hunt.fleet import MINUTE
-from testing.hunt.truth import DARK, READY_FINDINGS, SAMPLING
+from testing.hunt.truth import DARK, READY_FINDINGS
 
 _CHURN_WINDOW = 181 * MINUTE
-_ALONG_FOR = 60 * MINUTE
+ALONG_FOR = 60 * MINUTE
 
 
 class Readings:
@@ -87,7 +87,7 @@ class Readings:
         if self.may_be_overdue(truth, now) or self._lost_its_node_to_removal(truth):
             return True
         is_begun = truth.first_step is not None and truth.first_step < now
-        may_go_along = is_begun or now - self._last_led(truth) <= _ALONG_FOR
+        may_go_along = is_begun or now - self._last_led(truth) <= ALONG_FOR
         wait = rules.settle if may_go_along else rules.long_wait
         return truth.down in self.suspicions(truth) and now - truth.down.since >= wait
 
@@ -98,7 +98,9 @@ class Readings:
         if not self.is_watched(server) or truth.is_surely_held(now, self.rules):
             return False
         is_young = truth.down in self.suspicions(truth)
-        is_awaited = is_young and (truth.first_step is not None or truth.down.since <= self._last_led(truth) + SAMPLING)
+        is_awaited = is_young and (
+            truth.first_step is not None or truth.down.since <= self._last_led(truth) + ALONG_FOR
+        )
         return is_awaited or self.may_be_due(truth, now)
 
     def _last_led(self, truth):

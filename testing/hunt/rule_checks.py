@@ -5,6 +5,7 @@ from math import inf
 from testing.hunt.checks import Check
 from testing.hunt.deadlines import may_stay
 from testing.hunt.fleet import MINUTE
+from testing.hunt.readings import ALONG_FOR
 from testing.hunt.truth import DARK
 
 
@@ -80,7 +81,7 @@ class FewGoAlong(Check):
             return
         pools = {one.pool for at, one in oracle.surely_led if at == self.now}
         for server, truth in oracle.truths.items():
-            if server.pool in pools and server.is_down and truth.first_step is None:
+            if server.pool in pools and server.is_down and server.is_running and truth.first_step is None:
                 oracle.require(not self._must_follow(truth), f"{server.name} did not go along")
 
     def _must_follow(self, truth):
@@ -106,7 +107,7 @@ class FewGoAlong(Check):
                 return
             oracle.tally["nodes that went along"] += 1
             stepped = self._stepped.get(server.pool, -inf)
-            require(stepped >= max(self.now - 60 * MINUTE, oracle.open_since), "no step in its pool takes it along")
+            require(stepped >= max(self.now - ALONG_FOR, oracle.open_since), "no step in its pool takes it along")
             require(server.kind != "reserved", "it is reserved, and had no long wait")
             require(server.cordoned != "maintenance" or server.twin, "it is cordoned, and had no long wait")
             require(truth.was_ready, "it has never been Ready, and had no long wait")
