@@ -176,6 +176,8 @@ class Truth:
             self.onset, self.seen_down = None, -inf  # for all that can be seen, it recovered before its Node went
         self._had_a_node = bool(server.node or server.twin)
         self._stand(now)
+        if not server.node and now - previous > MINUTE:  # nothing shows that it had none in the gap
+            self.stands_since = now
         if now - self.seen_down >= rules.recovery + (MINUTE if now - previous <= MINUTE else 0):
             self.floor, self.overdue_by = 0, inf
         if self.onset is None:
