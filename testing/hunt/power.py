@@ -20,8 +20,11 @@ class Meter:
         return [(index * PERIOD, _mean(server, index * PERIOD)) for index in range(first, last + 1)]
 
     def shows_work(self, server, now):
-        """Some point of the last 20 minutes is high."""
-        return any(percent >= _WORKING_ABOVE for _, percent in self.points(server, now - 20 * MINUTE, now))
+        """Some point is high in the last 20 minutes, and as many more as its longest recent dip of up to 20."""
+        points = self.points(server, (now - 120 * MINUTE) // PERIOD * PERIOD, now)
+        levels = "".join("H" if percent >= _WORKING_ABOVE else "l" for _, percent in points)
+        dip = max((len(low) for low in levels.split("H")[1:-1] if len(low) <= 4), default=0) * PERIOD
+        return "H" in levels and now - points[levels.rindex("H")][0] <= 20 * MINUTE + dip
 
     def published(self, percent):
         return percent / 100 if self.in_fractions else percent

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING
 from botocore.exceptions import ClientError
 
 from gpu_backstop.adapters.aws import Aws, in_batches
-from gpu_backstop.core.health.signs_of_life import GpuPower
+from gpu_backstop.core.health.signs_of_life import POWER_HISTORY, POWER_PERIOD, GpuPower
 from gpu_backstop.core.wording import grouped
 
 if TYPE_CHECKING:
     from mypy_boto3_cloudwatch.type_defs import DimensionFilterTypeDef, MetricDataQueryTypeDef, MetricOutputTypeDef
 
-_PERIOD = timedelta(minutes=5)
-_SPAN = timedelta(hours=1)
 _MOST_QUERIES = 500
 _READERS = 4
 _FEW_INSTANCES = 20  # for more, one listing of the whole Region is quicker than one for each
@@ -29,12 +27,13 @@ class Metrics:
         self._aws = aws
 
     def gpu_power(self, ids: Collection[str], now: datetime) -> dict[str, tuple[GpuPower, ...]]:
-        """The last hour's points, oldest first, of each instance that has any. Raises one of `AWS_ERRORS`."""
+        """The recent points, oldest first, of each instance that has any. Raises one of `AWS_ERRORS`."""
         points: dict[str, dict[datetime, list[float]]] = defaultdict(lambda: defaultdict(list))
         series = self._series(ids)
         every = [(key, one) for key, of_instance in series.items() for one in of_instance]
         # CloudWatch counts periods from the start time, so that is put on one of EC2's own five-minute boundaries.
-        start = datetime.fromtimestamp((now - _SPAN).timestamp() // _PERIOD.seconds * _PERIOD.seconds, UTC)
+        period = POWER_PERIOD.seconds
+        start = datetime.fromtimestamp((now - POWER_HISTORY).timestamp() // period * period, UTC)
         read = partial(self._points, start=start, end=now)
         # The first mail waits for this, so batches are read side by side, and none after an error.
         readers = ThreadPoolExecutor(_READERS)
@@ -54,7 +53,7 @@ class Metrics:
         self, batch: "list[tuple[str, MetricOutputTypeDef]]", start: datetime, end: datetime
     ) -> list[tuple[str, datetime, float]]:
         queries: list[MetricDataQueryTypeDef] = [
-            {"Id": f"s{index}", "MetricStat": {"Metric": series, "Period": _PERIOD.seconds, "Stat": "Average"}}
+            {"Id": f"s{index}", "MetricStat": {"Metric": series, "Period": POWER_PERIOD.seconds, "Stat": "Average"}}
             for index, (_, series) in enumerate(batch)
         ]
         paginator = self._aws.client("cloudwatch").get_paginator("get_metric_data")

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import pairwise
 
 from gpu_backstop.core.times import format_time
 
+POWER_PERIOD = timedelta(minutes=5)
+POWER_HISTORY = timedelta(hours=2)
 IDLE_AFTER = timedelta(minutes=20)
 
 
@@ -68,12 +71,18 @@ def judge(
     dead = f"EC2's {' and '.join(impaired)} {checks} impaired"
     if "system" in impaired:  # the instance check also fails when only the network does
         return SignsOfLife(Verdict.DEAD, dead)
-    recent = [point for point in points if now - point.at <= IDLE_AFTER]
-    if high := [point for point in recent if point.percent >= working_above]:
+    high = [point for point in points if point.percent >= working_above]
+    if high and now - high[-1].at <= IDLE_AFTER + _longest_dip(high):
         return SignsOfLife(Verdict.WORKING, reading(high[-1]), was_busy=True)
     was_busy = bool(points) and points[-1].percent >= working_above
     if impaired:
         return SignsOfLife(Verdict.DEAD, dead, was_busy)
-    if recent:
-        return SignsOfLife(Verdict.IDLE, reading(recent[-1]))
+    if points and now - points[-1].at <= IDLE_AFTER:
+        return SignsOfLife(Verdict.IDLE, reading(points[-1]))
     return SignsOfLife(Verdict.UNKNOWN, "EC2 has published no recent GPU power for it", was_busy)
+
+
+def _longest_dip(high: Sequence[GpuPower]) -> timedelta:
+    """That it has come back from, as from a checkpoint. Points arrive so late that the next could pass for idle."""
+    dips = (later.at - earlier.at - POWER_PERIOD for earlier, later in pairwise(high))
+    return max([timedelta(), *(dip for dip in dips if dip <= IDLE_AFTER)])

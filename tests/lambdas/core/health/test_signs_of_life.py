@@ -30,6 +30,21 @@ def test_a_node_is_idle_only_if_every_point_of_the_last_20_minutes_is_low(points
 
 
 @pytest.mark.parametrize(
+    ("earlier_dip", "last_high", "verdict"),
+    [
+        (0, 20, Verdict.IDLE),
+        (10, 15, Verdict.WORKING),
+        (10, 10, Verdict.IDLE),
+        (20, 5, Verdict.WORKING),
+        (25, 20, Verdict.IDLE),
+    ],
+)
+def test_a_dip_that_it_has_come_back_from_is_added_to_those_20_minutes(earlier_dip, last_high, verdict):
+    busy = set(range(-60, last_high + 1)) - set(range(-50, -50 + earlier_dip))
+    assert judged({minute: 90 if minute in busy else 5 for minute in range(-60, 40, 5)}).verdict is verdict
+
+
+@pytest.mark.parametrize(
     ("impaired", "power", "verdict"),
     [(["system"], 90, Verdict.DEAD), (["instance"], 90, Verdict.WORKING), (["instance"], 5, Verdict.DEAD)],
 )
