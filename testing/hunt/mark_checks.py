@@ -76,8 +76,11 @@ class WhatIsKeptIsMarked(Check):
             return "held"
         if not server.node or oracle.was_troubled(rules.repeat_every) or self.now < oracle.spared_until(truth):
             return None
+        if oracle.is_kept_as_working(truth):
+            return "working"
+        if server.joined >= 0:  # one that was never seen Ready has no work to lose, and is left to Karpenter
+            return None
         reasons = {
-            "working": oracle.is_kept_as_working(truth),
             "only to be mailed about": oracle.is_only_mailed(truth),
             "waiting for its warning": oracle.doubts.is_unwarned(server),
             "rebooting": truth.onset <= truth.rebooted > self.now - 20 * MINUTE,
