@@ -97,3 +97,14 @@ def test_a_working_node_that_lost_its_node_in_a_drain_is_told_when_it_goes():
 
     assert "gpu-1: still working. Will be removed at 02:51" in rig.mails[-1].body
     assert "Not removed" not in rig.mails[-1].body
+
+
+def test_a_dry_run_forecasts_beside_a_working_node_that_never_goes():
+    rig = Rig(Rules(dry_run=True, alert_after=15 * MINUTE), ["reserved", "group", "group"])
+    reserved, other, _ = rig.fleet.servers
+    rig.fleet.keeps_working(reserved)
+    rig.wait_until(14)
+    rig.fleet.goes_silent(other)
+    rig.wait_until(31)
+    assert rig.round_mails() == [(15, "incident"), (30, "incident")]
+    assert "Would be removed" in rig.mails[-1].body

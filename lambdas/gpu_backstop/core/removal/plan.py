@@ -166,7 +166,7 @@ class Plan:
     def _first_round_for(self, record: MachineRecord) -> datetime:
         """A dry run meets the same node at every round. Live, it would have gone at the first."""
         opened = self.incident.first_round_at or self.at
-        ready = self.removal_time(record, opened).at
+        ready = min(self.removal_time(record, opened).at, self.at)  # it may be never
         first = opened if ready <= opened else self.incident.next_round_at(self.policy, ready - timedelta.resolution)
         return first if first < (self.incident.due_at or self.at) else self.at
 
