@@ -108,3 +108,15 @@ def test_a_dry_run_forecasts_beside_a_working_node_that_never_goes():
     rig.wait_until(31)
     assert rig.round_mails() == [(15, "incident"), (30, "incident")]
     assert "Would be removed" in rig.mails[-1].body
+
+
+def test_a_relapse_that_needs_no_new_warning_does_not_put_off_the_forecast():
+    rig = outage("group", healthy=2, alert_after=12 * MINUTE, repeat_every=10 * MINUTE, warn_after=4 * MINUTE)
+    server = rig.fleet.servers[0]
+    for minute, fate in ((6, rig.fleet.recovers), (10, rig.fleet.goes_silent)):
+        rig.wait_until(minute)
+        fate(server)
+    rig.wait_until(14)
+    forecast = rig.state().forecast(rig.policy, moment(rig.now))[server.id]
+    rig.wait_until(30)
+    assert forecast.earliest == moment(rig.oracle.acts[0][0])

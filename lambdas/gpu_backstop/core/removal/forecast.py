@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import Purpose
+from gpu_backstop.core.health.clocks import Doubt
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.signs_of_life import SignsOfLife, Verdict
 from gpu_backstop.core.removal.brakes import Brakes
@@ -46,6 +47,8 @@ def forecast(
 
     One that awaits a warning is taken to get it at `warned_at`, or now. No step is expected to work on the `stuck`.
     """
+    if warned_at is None:
+        plan = replace(plan, records={key: _past_its_relapse(record, plan) for key, record in plan.records.items()})
     warning, far = Warned(warned_at or plan.at, plan.policy.dry_run), plan.at + _FOR_GOOD
     unwarned = (key for key, record in plan.records.items() if plan.awaited_warnings(record))
     unasked = {key for key, record in plan.records.items() if _goes_only_if_dead(record, plan)}
@@ -79,6 +82,15 @@ def forecast(
             earliest, reason = max(late[key][0] - PROBE_PERIOD, _lower_bound(record, plan, brakes)), late[key][1]
         forecasts[key] = Due(earliest, latest, reason, plan.is_worth_rebooting(record, earliest), key in unasked)
     return forecasts
+
+
+def _past_its_relapse(record: MachineRecord, plan: Plan) -> MachineRecord:
+    """That doubt may pass with no mail. To suppose one would restart the wait that an earlier warning began."""
+    clock = record.clock
+    if clock is None or record.key not in plan.warned or plan.awaited_warnings(record).keys() != {Doubt.RELAPSE}:
+        return record
+    doubts = {doubt: since for doubt, since in clock.doubts.items() if doubt is not Doubt.RELAPSE}
+    return record.with_clock(replace(clock, doubts=doubts))
 
 
 def _goes_only_if_dead(record: MachineRecord, plan: Plan) -> bool:
