@@ -251,3 +251,13 @@ def test_time_that_a_zonal_shift_waited_out_does_not_cost_the_node_at_its_next_h
         happen(server)
     rig.wait_until(100)
     assert rig.deeds() == []
+
+
+def test_a_slow_clock_does_not_date_a_blackout_before_a_warning_that_knew_nothing_of_it():
+    rig = outage("group", "karpenter", fate="recovers", alert_after=20 * MINUTE, warn_after=2 * MINUTE)
+    first, second = rig.fleet.servers
+    rig.fleet.goes_silent(first)
+    rig.wait_until(8)
+    rig.fleet.fails_with_a_slow_clock(second)
+    rig.wait_until(36)
+    assert rig.deeds()[0] == (35, "terminate", "gpu-1")
