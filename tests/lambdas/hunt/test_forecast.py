@@ -107,7 +107,7 @@ def test_a_dry_run_forecasts_beside_a_working_node_that_never_goes():
     rig.fleet.goes_silent(other)
     rig.wait_until(31)
     assert rig.round_mails() == [(15, "incident"), (30, "incident")]
-    assert "Would be removed" in rig.mails[-1].body
+    assert "reserved capacity bills either way" in rig.mails[-1].body
 
 
 def test_a_relapse_that_needs_no_new_warning_does_not_put_off_the_forecast():
