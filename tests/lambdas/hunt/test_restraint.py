@@ -261,3 +261,11 @@ def test_a_slow_clock_does_not_date_a_blackout_before_a_warning_that_knew_nothin
     rig.fleet.fails_with_a_slow_clock(second)
     rig.wait_until(36)
     assert rig.deeds()[0] == (35, "terminate", "gpu-1")
+
+
+def test_a_working_node_is_marked_though_no_probe_has_seen_it_ready():
+    rig = outage("karpenter", healthy=3, alert_after=25 * MINUTE)
+    new = rig.fleet.add("karpenter", old=False)
+    rig.fleet.keeps_working(new)
+    rig.wait_until(25)
+    assert (rig.deeds(), [*new.claim_labels]) == ([(25, "delete-claim", "gpu-1")], ["gpu-backstop/keep"])

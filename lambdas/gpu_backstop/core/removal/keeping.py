@@ -10,6 +10,7 @@ from gpu_backstop.core.health.exemptions import SpareReason
 from gpu_backstop.core.health.holds import HoldSource
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.repair import repair_times
+from gpu_backstop.core.health.signs_of_life import Verdict
 from gpu_backstop.core.removal.brakes import Breaker, CountedAction, admit, is_guarded
 from gpu_backstop.core.removal.eligibility import spare_reasons
 from gpu_backstop.core.removal.plan import Plan
@@ -32,7 +33,8 @@ def is_kept(record: MachineRecord, machine: Machine, plan: Plan, *, before_a_ste
         return True
     if machine.node is None or not repair_times(machine.node, plan.at):
         return False
-    has_no_work = SpareReason.BOOTING in reasons or (record.never_well and not record.was_ready)
+    has_worked = record.was_ready or not record.never_well or plan.verdict(record) is Verdict.WORKING
+    has_no_work = SpareReason.BOOTING in reasons or not has_worked
     needs_karpenter = SpareReason.REBOOTING in reasons or (SpareReason.FINDING in reasons and record.fault.needs_repair)
     return not (has_no_work or needs_karpenter)
 
