@@ -132,7 +132,7 @@ RULE_BUGS = {
         wrapped(run, "round_mail", lambda real, *a: replace(real(*a), action_needed=False))
     ],
     "our removals end a blackout": [
-        wrapped(scanning, "find_blackouts", lambda real, seen, known, _, times: real(seen, known, (), times))
+        wrapped(scanning, "find_blackouts", lambda real, seen, known, _, now: real(seen, known, (), now))
     ],
     # 5. Working
     "a working node is not kept": _kept_for(KeptFor.WORKING, lambda _: None),

@@ -22,7 +22,7 @@ from gpu_backstop.core.removal.plan import Plan
 def after_scan(state: LedgerState, snapshot: Snapshot, policy: Policy, now: datetime) -> LedgerState:
     probe, times = state.probe, ScanTimes(now, state.probe.last_seen)
     records = observe_all(snapshot, state.records, state.quarantines, times, policy)
-    blackouts = find_blackouts(snapshot, records, probe.blackouts, times)
+    blackouts = find_blackouts(snapshot, records, probe.blackouts, now)
     stepped = Plan(policy, state.incident, records, now, state.removals, state.reboots).pools_with_steps
     for key, observed in records.items():
         before = state.records.get(key)

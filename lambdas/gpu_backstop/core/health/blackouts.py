@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpu_backstop.core.fleet.model import WHOLE_CLUSTER, Machine, Node, places_of
-from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.policy import Finding
@@ -26,10 +25,9 @@ class Blackout:
 
 
 def find_blackouts(
-    snapshot: Snapshot, records: Mapping[str, MachineRecord], before: Iterable[Blackout], scan: ScanTimes
+    snapshot: Snapshot, records: Mapping[str, MachineRecord], before: Iterable[Blackout], now: datetime
 ) -> tuple[Blackout, ...]:
-    """A new one began after the last scan, whatever a kubelet's clock says."""
-    running, silent_since = _count(snapshot, records, scan.now)
+    running, silent_since = _count(snapshot, records, now)
     standing, found = {blackout.where: blackout for blackout in before}, []
     for where, size in running.items():
         times = sorted(silent_since.get(where, ()))
@@ -42,7 +40,7 @@ def find_blackouts(
             elif times and (len(times) >= needed or size - len(times) <= earlier.running - earlier.silent):
                 found.append(Blackout(where, len(times), size, earlier.since))
         elif len(times) >= threshold:
-            found.append(Blackout(where, len(times), size, max(times[threshold - 1], scan.last or times[0])))
+            found.append(Blackout(where, len(times), size, times[threshold - 1]))
     return tuple(found)
 
 

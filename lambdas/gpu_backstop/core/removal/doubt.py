@@ -34,7 +34,7 @@ def with_doubts(
     if (clock := record.clock) is None:
         return record
     if Doubt.BLACKOUT not in clock.doubts and (began := failed_with(blackouts, record)):
-        clock = _doubted(clock, Doubt.BLACKOUT, began)
+        clock = _doubted(clock, Doubt.BLACKOUT, max(began, times.previous))  # a kubelet's clock may be slow
     if overdue_at(record, policy) == NEVER:
         was_so = Doubt.EXEMPTION in clock.doubts and before is not None and overdue_at(before, policy) == NEVER
         clock = clock if was_so else _doubted(clock, Doubt.EXEMPTION, times.now)

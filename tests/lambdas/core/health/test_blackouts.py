@@ -2,7 +2,6 @@ import pytest
 
 from gpu_backstop.core.fleet.model import InstanceState, Machine
 from gpu_backstop.core.health.blackouts import Blackout, find_blackouts, widest
-from gpu_backstop.core.health.clocks import ScanTimes
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.scanning import after_scan
 from tests.lambdas.core.builders import at, changed, cpu_node, instance, instance_id, machine, policy, probed, scan
@@ -76,7 +75,7 @@ def down(count, **fields):
 
 
 def dark(machines):
-    return widest(list(find_blackouts(*scan(machines, 10), (), ScanTimes(at(10), None))))
+    return widest(list(find_blackouts(*scan(machines, 10), (), at(10))))
 
 
 def test_a_blackout_takes_80_percent_and_two_nodes():
