@@ -1,5 +1,6 @@
 """What must be left alone, even in the middle of a round."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -269,3 +270,24 @@ def test_a_working_node_is_marked_though_no_probe_has_seen_it_ready():
     rig.fleet.keeps_working(new)
     rig.wait_until(25)
     assert (rig.deeds(), [*new.claim_labels]) == ([(25, "delete-claim", "gpu-1")], ["gpu-backstop/keep"])
+
+
+@pytest.mark.parametrize("fails_at", [38, 42], ids=["settled", "too young"])
+def test_a_dry_run_goes_along_as_the_live_stack_does(fails_at):
+    def first_steps(dry_run):
+        rig = Rig(Rules(dry_run=dry_run), ["group", "group", "karpenter", "group", "karpenter"])
+        first, *neighbours = rig.fleet.servers[:3]
+        rig.fleet.goes_silent(first)
+        rig.wait_until(fails_at)
+        for server in neighbours:
+            rig.fleet.goes_silent(server)
+        rig.wait_until(61)
+        steps = ((mail.minute, line) for mail in rig.mails[::-1] for line in mail.body.splitlines())
+        return {
+            name: minute
+            for minute, line in steps
+            if line.startswith(("WOULD", "DONE"))
+            for name in re.findall(r"gpu-\d", line)
+        }
+
+    assert first_steps(True) == first_steps(False) == {"gpu-1": 45, "gpu-2": 45 if fails_at == 38 else 60}
