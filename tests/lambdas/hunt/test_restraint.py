@@ -291,3 +291,15 @@ def test_a_dry_run_goes_along_as_the_live_stack_does(fails_at):
         }
 
     assert first_steps(True) == first_steps(False) == {"gpu-1": 45, "gpu-2": 45 if fails_at == 38 else 60}
+
+
+def test_the_label_comes_off_a_node_that_registers_again_and_is_well_at_once():
+    rig = outage("karpenter", fate="is_tagged", healthy=3, recovery=MINUTE)
+    server = rig.fleet.servers[0]
+    rig.fleet.loses_its_node(server)
+    rig.wait_until(1)
+    assert server.claim_labels
+    rig.fleet.joins_again(server)
+    rig.fleet.recovers(server)
+    rig.wait_until(6)
+    assert not server.claim_labels

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from gpu_backstop.core.fleet.marks import has_marks, marked_at
+from gpu_backstop.core.fleet.marks import KEEP, has_marks, marked_at
 from gpu_backstop.core.fleet.model import Machine, Purpose
 from gpu_backstop.core.health.exemptions import SpareReason
 from gpu_backstop.core.health.holds import HoldSource
@@ -60,7 +60,9 @@ def is_to_be_unmarked(machine: Machine, plan: Plan) -> bool:
     if not has_marks(machine) or machine.has_ended:
         return False
     record, since = plan.records.get(machine.key), marked_at(machine)
-    is_fresh = since is not None and abs(plan.at - since) < _ROUND_TAKES
+    # Once a node is well, only its Node's annotation brings a later probe back to the label.
+    can_wait = machine.node is None or KEEP in machine.node.annotations
+    is_fresh = can_wait and since is not None and abs(plan.at - since) < _ROUND_TAKES
     return not (is_fresh or (record and is_kept(record, machine, plan)))
 
 
