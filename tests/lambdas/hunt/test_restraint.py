@@ -1,5 +1,6 @@
 """What must be left alone, even in the middle of a round."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -251,3 +252,54 @@ def test_time_that_a_zonal_shift_waited_out_does_not_cost_the_node_at_its_next_h
         happen(server)
     rig.wait_until(100)
     assert rig.deeds() == []
+
+
+def test_a_slow_clock_does_not_date_a_blackout_before_a_warning_that_knew_nothing_of_it():
+    rig = outage("group", "karpenter", fate="recovers", alert_after=20 * MINUTE, warn_after=2 * MINUTE)
+    first, second = rig.fleet.servers
+    rig.fleet.goes_silent(first)
+    rig.wait_until(8)
+    rig.fleet.fails_with_a_slow_clock(second)
+    rig.wait_until(36)
+    assert rig.deeds()[0] == (35, "terminate", "gpu-1")
+
+
+def test_a_working_node_is_marked_though_no_probe_has_seen_it_ready():
+    rig = outage("karpenter", healthy=3, alert_after=25 * MINUTE)
+    new = rig.fleet.add("karpenter", old=False)
+    rig.fleet.keeps_working(new)
+    rig.wait_until(25)
+    assert (rig.deeds(), [*new.claim_labels]) == ([(25, "delete-claim", "gpu-1")], ["gpu-backstop/keep"])
+
+
+@pytest.mark.parametrize("fails_at", [38, 42], ids=["settled", "too young"])
+def test_a_dry_run_goes_along_as_the_live_stack_does(fails_at):
+    def first_steps(dry_run):
+        rig = Rig(Rules(dry_run=dry_run), ["group", "group", "karpenter", "group", "karpenter"])
+        first, *neighbours = rig.fleet.servers[:3]
+        rig.fleet.goes_silent(first)
+        rig.wait_until(fails_at)
+        for server in neighbours:
+            rig.fleet.goes_silent(server)
+        rig.wait_until(61)
+        steps = ((mail.minute, line) for mail in rig.mails[::-1] for line in mail.body.splitlines())
+        return {
+            name: minute
+            for minute, line in steps
+            if line.startswith(("WOULD", "DONE"))
+            for name in re.findall(r"gpu-\d", line)
+        }
+
+    assert first_steps(True) == first_steps(False) == {"gpu-1": 45, "gpu-2": 45 if fails_at == 38 else 60}
+
+
+def test_the_label_comes_off_a_node_that_registers_again_and_is_well_at_once():
+    rig = outage("karpenter", fate="is_tagged", healthy=3, recovery=MINUTE)
+    server = rig.fleet.servers[0]
+    rig.fleet.loses_its_node(server)
+    rig.wait_until(1)
+    assert server.claim_labels
+    rig.fleet.joins_again(server)
+    rig.fleet.recovers(server)
+    rig.wait_until(6)
+    assert not server.claim_labels
