@@ -7,7 +7,7 @@ from datetime import datetime
 from gpu_backstop.adapters.kube_http import ClusterError, Conflict
 from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.fleet.marks import allows_disruption, is_marked
-from gpu_backstop.core.fleet.model import Machine
+from gpu_backstop.core.fleet.model import Machine, Node
 
 _WORKERS = 16
 _ATTEMPTS = 3
@@ -38,6 +38,16 @@ class Marks:
     def take_off(self, machines: Sequence[Machine], until: datetime) -> None:
         """The next probe tries again."""
         self._each(lambda machine: self._backstop.cluster.unmark(machine.node, machine.claim), machines, until)
+
+    def take_off_out_of_scope(self, nodes: Iterable[Node], until: datetime) -> None:
+        """No scan reads their NodeClaims."""
+        cluster = self._backstop.cluster
+
+        def unmark(machine: Machine) -> None:
+            claim = cluster.claim(machine.node.claim_name) if machine.node and machine.node.claim_name else None
+            cluster.unmark(machine.node, claim if claim and claim.instance_id == machine.key else None)
+
+        self._each(unmark, [Machine(node.key, node) for node in nodes], until)
 
     def _mark(self, machine: Machine) -> str | None:
         cluster = self._backstop.cluster

@@ -21,4 +21,5 @@ def update_marks(backstop: Backstop, scan: Scan, plan: Plan) -> Collection[str]:
     }
     marks.put_on([machines[record.key] for record in to_be_marked(plan, machines, going)], until)
     marks.take_off([machine for machine in machines.values() if is_to_be_unmarked(machine, plan)], until)
+    marks.take_off_out_of_scope(scan.snapshot.marked_out_of_scope, until)
     return marks.in_force

@@ -303,3 +303,14 @@ def test_the_label_comes_off_a_node_that_registers_again_and_is_well_at_once():
     rig.fleet.recovers(server)
     rig.wait_until(6)
     assert not server.claim_labels
+
+
+def test_marks_come_off_a_node_that_leaves_the_scope():
+    rig = outage("cpu", healthy=3, scope="all")
+    server = rig.fleet.servers[0]
+    rig.fleet.is_tagged(server)
+    rig.wait_until(1)
+    assert server.marks
+    rig.deploy(scope="gpu")
+    rig.wait_until(2)
+    assert (server.marks, server.claim_labels) == ({}, {})

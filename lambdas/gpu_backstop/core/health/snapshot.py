@@ -45,6 +45,7 @@ class NodeListing:
     unidentified: Mapping[str, Node]  # Nodes that name no instance, by the first part of their name
     tainted_zones: Collection[str]
     stale: Sequence[Node] = ()  # failed Nodes of instances that also have a healthy one, which was not kept
+    marked_out_of_scope: tuple[Node, ...] = ()
 
     def held_by_stale_nodes(self, policy: Policy, now: datetime) -> set[str]:
         return {
@@ -59,6 +60,7 @@ class Snapshot:
     out_of_scope: tuple[Machine, ...] = ()  # counted, never touched
     ec2_error: str | None = None
     unread: tuple[str, ...] = ()  # other sources that failed
+    marked_out_of_scope: tuple[Node, ...] = ()  # from when `scope` was wider
 
     def everyone(self) -> list[Machine]:
         return [*self.machines.values(), *self.out_of_scope]
@@ -135,6 +137,9 @@ def filter_nodes(
         unidentified=unidentified,
         tainted_zones=tainted_zones,
         stale=[node for key, nodes in stale.items() if key in watched for node in nodes],
+        marked_out_of_scope=tuple(
+            node for key, nodes in found.items() if key not in watched for node in nodes if KEEP in node.annotations
+        ),
     )
 
 
@@ -174,7 +179,8 @@ def assemble(
         return Machine(key, node, claim, instance, other_nodes=others, claim_unknown=unknown, zone_tainted=tainted)
 
     out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
-    return Snapshot(listing.counts, {key: machine(key) for key in (*listing.kept, *nodeless)}, out_of_scope, ec2_error)
+    machines = {key: machine(key) for key in (*listing.kept, *nodeless)}
+    return Snapshot(listing.counts, machines, out_of_scope, ec2_error, marked_out_of_scope=listing.marked_out_of_scope)
 
 
 def _joined(node: Node) -> datetime:
