@@ -107,6 +107,7 @@ class DoubtNeedsAWarning(Check):
         truth = self.oracle.truths[server]
         finding, at = self._seen_failed.get(server, (truth.finding, self.now))
         may_have_cleared = self.now - at > min(SAMPLING, self.rules.recovery) and self.now - at >= self.rules.recovery
+        may_have_cleared |= truth.finding is None and server not in self._seen_failed  # it was only glimpsed
         is_another = truth.finding not in (None, finding) or (truth.finding is None and not server.node)
         if is_another or may_have_cleared or server.in_standby or server.twin or not server.is_running:
             self._forget(server)
