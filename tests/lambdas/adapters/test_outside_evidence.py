@@ -27,13 +27,13 @@ def points(index, **by_minute):
     return {"Id": f"s{index}", "Timestamps": times, "Values": list(by_minute.values())}
 
 
-def test_gpu_power_is_the_last_hours_points_oldest_first_averaged_over_the_gpus_across_pages():
+def test_gpu_power_is_two_hours_of_points_oldest_first_averaged_over_the_gpus_across_pages():
     with stubbed("cloudwatch") as (aws, stub):
         stub.add_response("list_metrics", {"Metrics": [], "NextToken": "more"})
         stub.add_response("list_metrics", {"Metrics": [series(ID, 0), series(ID, 1)]})
         first = {"MetricDataResults": [points(0, m36=80.0, m31=5.0)], "NextToken": "more"}
         # 02:59 less an hour, back to a five-minute boundary.
-        stub.add_response("get_metric_data", first, {"MetricDataQueries": ANY, "StartTime": at(-19), "EndTime": at(45)})
+        stub.add_response("get_metric_data", first, {"MetricDataQueries": ANY, "StartTime": at(-79), "EndTime": at(45)})
         stub.add_response("get_metric_data", {"MetricDataResults": [points(1, m31=5.0, m36=60.0)]})
         assert Metrics(aws).gpu_power({ID}, at(45)) == {ID: (GpuPower(at(31), 5, 2), GpuPower(at(36), 70, 2))}
 
