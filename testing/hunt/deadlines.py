@@ -108,6 +108,11 @@ class FlappersGo(Check):
             self._rounds.pop(server, None)
             self._unheeded.pop(server, None)
 
+    def round_begins(self):
+        """A node that flaps in step with the probe may be well whenever a round looks."""
+        for server in [server for server in self._unheeded if not self.oracle.truths[server].finding]:
+            del self._unheeded[server]
+
     def audit(self):
         for server in self._waiting() if self.oracle.open_since is None else ():
             self._unheeded[server] = self._unheeded.get(server, 0) + MINUTE

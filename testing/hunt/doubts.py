@@ -19,6 +19,7 @@ class DoubtNeedsAWarning(Check):
         self._doubts = defaultdict(dict)  # by server and cause: since when
         self._warnings = defaultdict(list)  # by server: when a mail went, and the time that it gave
         self._seen_failed, self._seen_well = {}, {}  # when it last was, and for the former with which finding
+        self._glimpsed_with = {}  # its finding at the end of a gap
         self._dark_in_this_round = {}
         self._glimpsed = self._power_unread = -inf
         self._power_unread_since = None
@@ -76,6 +77,7 @@ class DoubtNeedsAWarning(Check):
         for server, truth in self.oracle.truths.items() if self._is_gap() else ():
             if truth.finding and self.oracle.is_watched(server):
                 self._doubts[server]["a gap"] = self.oracle.last_sight + GAP
+                self._glimpsed_with[server] = truth.finding
         self._glimpsed = self.now
 
     def _is_gap(self):
@@ -105,7 +107,7 @@ class DoubtNeedsAWarning(Check):
 
     def changed(self, server, by_us):
         truth = self.oracle.truths[server]
-        finding, at = self._seen_failed.get(server, (truth.finding, self.now))
+        finding, at = self._seen_failed.get(server, (self._glimpsed_with.get(server, truth.finding), self.now))
         may_have_cleared = self.now - at > min(SAMPLING, self.rules.recovery) and self.now - at >= self.rules.recovery
         may_have_cleared |= truth.finding is None and server not in self._seen_failed  # it was only glimpsed
         is_another = truth.finding not in (None, finding) or (truth.finding is None and not server.node)
@@ -114,5 +116,6 @@ class DoubtNeedsAWarning(Check):
 
     def _forget(self, server):
         """Its failure may have ended, and its doubts with it."""
+        self._glimpsed_with.pop(server, None)
         for memory in (self._doubts, self._seen_failed, self._seen_well, self._dark_in_this_round):
             memory.pop(server, None)

@@ -130,7 +130,7 @@ class Fleet:
 
     def gains_a_dead_twin(self, server, twin="dead"):
         if server.node and server.is_running and not server.twin and server.kind != "hybrid":
-            self.change(server, twin=twin, twin_serial=next(self._serial))
+            self.change(server, twin=twin, twin_serial=next(self._serial), twin_marks={})
 
     def gains_a_held_twin(self, server):
         self.gains_a_dead_twin(server, "held")
@@ -141,7 +141,7 @@ class Fleet:
     def joins_without_provider_id(self, server):
         if server.is_running and server.kind != "hybrid" and self._has_its_name(server):
             self.loses_its_node(server)
-            self.change(server, twin="nameless", twin_serial=next(self._serial))
+            self.change(server, twin="nameless", twin_serial=next(self._serial), twin_marks={})
 
     def loses_its_node(self, server):
         on_the_node = {"held_until": None, "excluded": False, "cordoned": None, "marks": {}, "is_undisruptable": False}

@@ -59,6 +59,7 @@ class Server:
     rebooting_since: float | None = None
     twin: str | None = None  # a second Node: `dead`, `held` (dead too), `ready`, or `nameless` (Ready, no providerID)
     twin_serial: int = 0
+    twin_marks: dict = field(default_factory=dict)
     working_since: float | None = None  # its GPUs draw full power
     worked: list = field(default_factory=list)  # earlier spells of that
     dips: tuple = ()  # spells in which they do not, though it works
@@ -166,8 +167,7 @@ class Server:
         metadata = {"name": name, "uid": f"twin-{self.twin_serial}", "resourceVersion": "1"}
         metadata["labels"] = {"node.kubernetes.io/instance-type": self.instance_type, "tier": "dev" * self.is_dev}
         metadata["creationTimestamp"] = written(2 * LONG_AGO)
-        if self.twin == "held":
-            metadata["annotations"] = {DO_NOT_REPAIR: "true"}
+        metadata["annotations"] = self.twin_marks | ({DO_NOT_REPAIR: "true"} if self.twin == "held" else {})
         ready = {"type": "Ready", "status": "True" if self.twin_works else "Unknown"}
         gpus = {} if self.kind == "cpu" else {"capacity": {"nvidia.com/gpu": "8"}}
         spec = {} if self.twin == "nameless" else {"providerID": self.provider_id}

@@ -73,7 +73,10 @@ class Kube:
             stored, read = manifest["metadata"], body.get("preconditions") or body["metadata"]
             if (read["uid"], read["resourceVersion"]) != (stored["uid"], stored["resourceVersion"]):
                 raise Conflict(ReadFailureCause.API_ERROR, "HTTP 409")
-            self._write(method, kind, server, read)
+            if stored["uid"].startswith("twin-") and method == "PATCH" and _is_about_marks(read):
+                server.twin_marks = _merged(server.twin_marks, read["annotations"])
+            else:
+                self._write(method, kind, server, read)
             manifest = self._find(kind, name)[1]
         return msgspec.json.encode(manifest)
 

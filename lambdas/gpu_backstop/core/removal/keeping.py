@@ -57,7 +57,8 @@ def to_be_marked(
 
 
 def is_to_be_unmarked(machine: Machine, plan: Plan) -> bool:
-    if not has_marks(machine) or machine.has_ended:
+    """Not while its NodeClaim cannot be read: the label would stay, with nothing on the Node to lead back to it."""
+    if not has_marks(machine) or machine.has_ended or machine.claim_unknown:
         return False
     record, since = plan.records.get(machine.key), marked_at(machine)
     # Once a node is well, only its Node's annotation brings a later probe back to the label.

@@ -101,6 +101,7 @@ def test_our_own_marks_are_no_hold():
     [
         (marked(machine(2, "True")), 48, True),
         (marked(machine(2, "True")), 47, False),
+        (changed(marked(machine(2, "True")), claim=None, claim_unknown=True), 48, False),
         (marked(machine(2, "True"), 900), 47, True),
         (machine(2, "True", annotations={KEEP: "unreadable"}), 47, True),
         (machine(2, "True"), 48, False),
