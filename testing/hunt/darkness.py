@@ -68,7 +68,10 @@ class Blackouts(Check):
         for place, began in self._sure().items():
             self.oracle.tally["blackouts"] += place not in self._standing
             self._standing.add(place)
-            is_told = self._told > -inf or began > self.now - _TOLD_AFTER
+            # What a kubelet with a wrong clock did in a gap can be dated only from the end of that.
+            is_misdated = any(server.skew and place in server.places for server in self.oracle.truths)
+            seen = max(began, self.oracle.troubled + MINUTE) if is_misdated else began
+            is_told = self._told > -inf or seen > self.now - _TOLD_AFTER
             self.oracle.require(is_told, f"nobody was told of the blackout of {place} at minute {began / MINUTE:.2f}")
 
     def mail(self, mail):

@@ -58,6 +58,7 @@ def _count(
     running = Counter({WHOLE_CLUSTER: sum(counts.pools.values())})
     running.update({f"zone {zone}": size for zone, size in counts.zones.items() if zone})
     running.update({f"pool {pool}": size for pool, size in counts.pools.items() if pool})
+    running.subtract(place for node in snapshot.stale for place in node.places)
     silent_since = defaultdict(list)
     for machine in snapshot.everyone():
         node, record = machine.node, records.get(machine.key)

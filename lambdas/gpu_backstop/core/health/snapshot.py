@@ -61,6 +61,7 @@ class Snapshot:
     ec2_error: str | None = None
     unread: tuple[str, ...] = ()  # other sources that failed
     marked_out_of_scope: tuple[Node, ...] = ()  # from when `scope` was wider
+    stale: Sequence[Node] = ()  # as in `NodeListing`
 
     def everyone(self) -> list[Machine]:
         return [*self.machines.values(), *self.out_of_scope]
@@ -180,7 +181,14 @@ def assemble(
 
     out_of_scope = tuple(Machine(key, node, None, instance_of.get(key)) for key, node in listing.out_of_scope.items())
     machines = {key: machine(key) for key in (*listing.kept, *nodeless)}
-    return Snapshot(listing.counts, machines, out_of_scope, ec2_error, marked_out_of_scope=listing.marked_out_of_scope)
+    return Snapshot(
+        listing.counts,
+        machines,
+        out_of_scope,
+        ec2_error,
+        marked_out_of_scope=listing.marked_out_of_scope,
+        stale=listing.stale,
+    )
 
 
 def _joined(node: Node) -> datetime:

@@ -127,5 +127,10 @@ def test_a_stopped_instance_with_no_node_changes_no_count():
     ]
 
 
+def test_a_dead_node_that_an_instance_has_left_behind_is_not_counted_as_answering():
+    twice = [machine(9, "True"), machine(9, name="old", uid="old")]
+    assert dark(down(4) + twice) == [Blackout("the cluster", 4, 5, at(0))]
+
+
 def test_just_under_80_percent_is_no_blackout():
     assert dark(down(79) + READY) == []
