@@ -43,6 +43,7 @@ Account = Annotated[
     str, _shaped(r"[0-9]{12}", "an account id of 12 digits"), WithJsonSchema({"type": ["string", "integer"]})
 ]
 Region = Annotated[str, _shaped(REGION_NAME, "a region, like us-east-1")]
+Profile = Annotated[str, _shaped(r"[^\s\x00-\x1f\x7f-][^\x00-\x1f\x7f]{0,199}", "the name of an AWS profile")]
 VpcId = Annotated[str, _shaped(r"vpc-[0-9a-f]{8,17}", "a VPC id, like vpc-0123456789abcdef0")]
 SubnetId = Annotated[str, _shaped(r"subnet-[0-9a-f]{8,17}", "a subnet id, like subnet-0123456789abcdef0")]
 GroupId = Annotated[str, _shaped(r"sg-[0-9a-f]{8,17}", "a security group id, like sg-0123456789abcdef0")]
@@ -110,6 +111,9 @@ class Settings(Policy):
     )
     account: Account | None = Field(default=None, description="The cluster's account. By default, your credentials'.")
     region: Region | None = Field(default=None, description="The cluster's region. By default, your profile's.")
+    profile: Profile | None = Field(
+        default=None, description="The AWS profile by which the commands reach the cluster's account."
+    )
     cluster_access: Literal["rbac", "admin", "manual"] = Field(
         default="rbac",
         description="`rbac`: access entries, and you apply the manifest. `admin`: access entries with EKS's broad "
@@ -133,6 +137,7 @@ class Settings(Policy):
     )
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, description="Tags for every resource that takes them.")
     retention: Duration = Field(default=timedelta(days=90), description="How long receipts are kept, in whole days.")
+    metrics: bool = Field(default=False, description="Publish the metrics that dashboards show. AWS charges for each.")
     dashboard: bool = Field(default=False, description="Make a CloudWatch dashboard.")
 
     @field_validator("cluster", mode="before")
