@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.account import Instant
 from benchmarks.sandbox import Invoke, Run, sandbox
-from gpu_backstop.resource_names import Metric, Variable
+from gpu_backstop.resource_names import ExtraMetrics, Metric, Variable
 from gpu_backstop_drill.aws.functions import Function
 from gpu_backstop_drill.cluster.server import Endpoint
 from gpu_backstop_drill.loopback import listening
@@ -36,6 +36,6 @@ def probe_of(world: World, cluster: Endpoint) -> Iterator[Prober]:
     world.aws.functions.sabotage["probe"] = "crashes"  # deploy it, but leave the ledger to the sandbox
     world.advance_to(0)
     deployed, aws = world.aws.functions.by_role["probe"], Instant(world)
-    function = replace(deployed, variables={**deployed.variables, Variable.DASHBOARD: "true"})  # for FailedNodes
+    function = replace(deployed, variables={**deployed.variables, Variable.METRICS: ExtraMetrics.NODES})
     with listening(aws) as url, sandbox(function, url) as invoke:
         yield Prober(function, aws, invoke)

@@ -9,7 +9,14 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from gpu_backstop.core.rbac import Actor
-from gpu_backstop.resource_names import Resources, Variable, policy_parameter, rbac_parameter, resources_parameter
+from gpu_backstop.resource_names import (
+    ExtraMetrics,
+    Resources,
+    Variable,
+    policy_parameter,
+    rbac_parameter,
+    resources_parameter,
+)
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk import permissions
 from gpu_backstop_cdk.alarms import Alarms
@@ -68,8 +75,8 @@ class GpuBackstop(Construct):
             self, "Incidents", settings=settings, round_=round_, topic=mail.topic, table=storage.table.table_name
         )
         environment[Variable.STATE_MACHINE] = incidents.machine.state_machine_arn
-        if settings.dashboard:
-            environment[Variable.DASHBOARD] = "true"
+        if settings.metrics or settings.dashboard:
+            environment[Variable.METRICS] = ExtraMetrics.ALL.value if settings.metrics else ExtraMetrics.NODES.value
         probe = Probe(self, "Probe", cluster=settings.cluster, code=code, environment=environment)
         forwarders = [
             Forwarder(self, destination, cluster=settings.cluster, code=code, secret_arn=arn)

@@ -29,13 +29,13 @@ from gpu_backstop.resource_names import (
     Destination,
     Metric,
     Variable,
+    is_published,
 )
 from gpu_backstop.round import selfcheck
 from gpu_backstop.round.execution import IncidentLock, StateMachineReply, mail_reply
 from gpu_backstop.round.run import run_round
 
 _UNITS = {Metric.LONGEST_FAILURE: MetricUnit.Seconds, Metric.FAILED_USD_PER_HOUR: MetricUnit.NoUnit}
-_DASHBOARD_ONLY = (Metric.FAILED_NODES, Metric.FAILED_USD_PER_HOUR)  # each metric costs $0.30 a month
 
 
 class Request(BaseModel):
@@ -152,7 +152,7 @@ def _metrics(backstop: Backstop) -> Iterator[Emit]:
     metrics.add_dimension(METRIC_DIMENSION, backstop.policy.cluster)
 
     def emit(metric: Metric, value: float) -> None:
-        if metric not in _DASHBOARD_ONLY or os.environ.get(Variable.DASHBOARD) == "true":
+        if is_published(metric, os.environ.get(Variable.METRICS)):
             metrics.add_metric(metric.value, _UNITS.get(metric, MetricUnit.Count), float(value))
 
     try:

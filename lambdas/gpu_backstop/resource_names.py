@@ -81,8 +81,29 @@ class Metric(StrEnum):
     BREAKER_TRIPPED = "BreakerTripped"
     SELF_CHECK_FAILED = "SelfCheckFailed"
     ALERT_REJECTED = "AlertRejected"  # by destination, and written only when one is
-    FAILED_NODES = "FailedNodes"  # this and the next are written only for the dashboard
+    FAILED_NODES = "FailedNodes"
     FAILED_USD_PER_HOUR = "FailedUsdPerHour"
+    BLIND = "Blind"
+    PAUSED = "Paused"
+    DRY_RUN = "DryRun"
+    CAPPED_POOLS = "CappedPools"
+
+
+class ExtraMetrics(StrEnum):
+    """Each metric costs $0.30 a month, so those that only a dashboard shows are written only when asked for."""
+
+    NODES = "nodes"  # what the CloudWatch dashboard shows
+    ALL = "all"
+
+
+_ASKED_FOR_BY = {
+    **dict.fromkeys((Metric.FAILED_NODES, Metric.FAILED_USD_PER_HOUR), (ExtraMetrics.NODES, ExtraMetrics.ALL)),
+    **dict.fromkeys((Metric.BLIND, Metric.PAUSED, Metric.DRY_RUN, Metric.CAPPED_POOLS), (ExtraMetrics.ALL,)),
+}
+
+
+def is_published(metric: Metric, extra: str | None) -> bool:
+    return metric not in _ASKED_FOR_BY or extra in _ASKED_FOR_BY[metric]
 
 
 class Variable(StrEnum):
@@ -93,7 +114,7 @@ class Variable(StrEnum):
     TOPIC = "BACKSTOP_TOPIC"
     BUCKET = "BACKSTOP_BUCKET"
     STATE_MACHINE = "BACKSTOP_STATE_MACHINE"  # the probe only
-    DASHBOARD = "BACKSTOP_DASHBOARD"  # the probe only; "true" when there is one
+    METRICS = "BACKSTOP_METRICS"  # the probe only; one of `ExtraMetrics`, if any are asked for
     CLUSTER = "BACKSTOP_CLUSTER"  # this and the next two are all that a forwarder has
     DESTINATION = "BACKSTOP_DESTINATION"
     SECRET = "BACKSTOP_SECRET"  # its ARN

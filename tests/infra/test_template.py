@@ -88,7 +88,7 @@ def test_only_the_probe_knows_the_state_machine():
         for name in ("Probe", "Round")
     )
     assert set(probe) == set(Variable) - {Variable.CLUSTER, Variable.DESTINATION, Variable.SECRET}
-    assert set(probe) - set(round_) == {Variable.STATE_MACHINE, Variable.DASHBOARD}
+    assert set(probe) - set(round_) == {Variable.STATE_MACHINE, Variable.METRICS}
     assert Policy.model_validate_json(round_[Variable.POLICY]) == settings(**EVERYTHING).policy
 
 
@@ -232,7 +232,7 @@ def test_tags_reach_the_resources(kind):
 
 def test_the_dashboard_costs_nothing_unless_asked_for():
     assert not resources(template(), "CloudWatch::Dashboard")
-    assert Variable.DASHBOARD not in json.dumps(template())
+    assert Variable.METRICS not in json.dumps(template())
     body = json.loads(flat(properties(template(**EVERYTHING), "CloudWatch::Dashboard")["DashboardBody"]))
     assert len(body["widgets"][0]["properties"]["alarms"]) == 4
     assert '["GpuBackstop", "FailedUsdPerHour", "Cluster", "prod"' in json.dumps(body)
