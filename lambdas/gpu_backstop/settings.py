@@ -86,12 +86,13 @@ class Vpc(Section):
     subnets: Annotated[tuple[SubnetId, ...], Listed, Distinct] = Field(
         description="Private subnets for the functions, best in two zones or more."
     )
-    id: VpcId | None = Field(default=None, description="The VPC, for the stack to make a security group in.")
+    id: VpcId | None = Field(default=None, description="The VPC, in which the stack makes a security group.")
     security_groups: Annotated[tuple[GroupId, ...], Listed, Distinct] = Field(
-        default=(), description="Your own security groups for the functions, in place of one made by the stack."
+        default=(),
+        description="Your own groups instead. They must allow port 443 out, and 53 for your own DNS servers.",
     )
     cluster_security_group: GroupId | None = Field(
-        default=None, description="The cluster's security group. It gets a rule that lets the functions in on 443."
+        default=None, description="The cluster's group, if it needs a rule that admits the functions on port 443."
     )
 
     @model_validator(mode="after")
@@ -107,38 +108,43 @@ class Vpc(Section):
 
 class Settings(Policy):
     emails: Annotated[tuple[Email, ...], Listed, Distinct] = Field(
-        default=(), description="Who gets the mail. Required unless `topic_arn` is set."
+        default=(), description="Up to 50 addresses. Required unless `topic_arn` is set."
     )
-    account: Account | None = Field(default=None, description="The cluster's account. By default, your credentials'.")
+    account: Account | None = Field(
+        default=None, description="The cluster's account. The CDK then deploys to no other."
+    )
     region: Region | None = Field(default=None, description="The cluster's region. By default, your profile's.")
     profile: Profile | None = Field(
         default=None, description="The AWS profile by which the commands reach the cluster's account."
     )
     cluster_access: Literal["rbac", "admin", "manual"] = Field(
         default="rbac",
-        description="`rbac`: access entries, and you apply the manifest. `admin`: access entries with EKS's broad "
-        "policies, and no manifest. `manual`: you map the roles yourself.",
+        description="How the functions get into the cluster: `rbac`, `admin` (EKS's broad policies) or `manual`.",
     )
     vpc: Vpc | None = Field(default=None, description="Run the functions in a VPC, to reach a private endpoint.")
     topic_arn: TopicArn | None = Field(default=None, description="Publish to this SNS topic instead of making one.")
     kms_key_arn: KeyArn | None = Field(
-        default=None, description="Your KMS key for the topic, the ledger and the receipts."
+        default=None, description="Your KMS key for the topic, the tables and the receipts."
     )
     pagerduty: SecretArn | None = Field(
-        default=None, description="Page through PagerDuty: the ARN of a secret that holds an Events API v2 key."
+        default=None, description="The ARN of a secret that holds a PagerDuty integration key."
     )
-    slack: SecretArn | None = Field(
-        default=None, description="Post alerts to Slack: the ARN of a secret that holds an incoming webhook's URL."
+    slack: SecretArn | None = Field(default=None, description="The ARN of a secret that holds a Slack webhook's URL.")
+    role_path: RolePath | None = Field(
+        default=None, description="The IAM path of every role, like `/platform/`. Leave it out in `aws-auth`."
     )
-    role_path: RolePath | None = Field(default=None, description="The IAM path of every role, like `/platform/`.")
-    role_name_prefix: RolePrefix | None = Field(default=None, description="What the name of every role starts with.")
+    role_name_prefix: RolePrefix | None = Field(
+        default=None, description="Up to 24 characters that start every role's name."
+    )
     permissions_boundary: Boundary | None = Field(
         default=None, description="The name or ARN of an IAM policy that bounds every role."
     )
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, description="Tags for every resource that takes them.")
-    retention: Duration = Field(default=timedelta(days=90), description="How long receipts are kept, in whole days.")
+    retention: Duration = Field(
+        default=timedelta(days=90), description="How long receipts are kept, in whole days. Logs are kept for 30."
+    )
     metrics: bool = Field(default=False, description="Publish the metrics that dashboards show. AWS charges for each.")
-    dashboard: bool = Field(default=False, description="Make a CloudWatch dashboard.")
+    dashboard: bool = Field(default=False, description="Make a CloudWatch dashboard. AWS charges for it.")
 
     @field_validator("cluster", mode="before")
     @classmethod

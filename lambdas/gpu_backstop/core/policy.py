@@ -133,7 +133,7 @@ class Section(BaseModel):
 
 
 class BreakerPolicy(Section):
-    enabled: bool = Field(default=True, description="Stop starting removals once the limit is reached.")
+    enabled: bool = Field(default=True, description="At the limit, start no more removals until a person resets it.")
     guards: Literal["risky", "all"] = Field(
         default="risky", description="`risky` counts reserved capacity and every finding but `down`; `all` counts all."
     )
@@ -157,9 +157,11 @@ class OwnCondition(Section):
     type: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]{0,315}$", description="The condition's type.")
     status: Literal["True", "False", "Unknown"] = Field(default="True", description="The status that is a fault.")
     reason: str | None = Field(
-        default=None, pattern=r"^\S{1,316}$", description="The one reason that is meant. By default, any."
+        default=None, pattern=r"^\S{1,316}$", description="The exact reason that is meant. By default, any."
     )
-    finding: Literal["degraded", "suspect"] = Field(default="degraded", description="What the node then is.")
+    finding: Literal["degraded", "suspect"] = Field(
+        default="degraded", description="What the node then is: `degraded` or `suspect`."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -214,43 +216,59 @@ class Rule(Section):
 
 class Policy(Section):
     cluster: str = Field(description="The EKS cluster's name.", json_schema_extra={"pattern": CLUSTER_NAME})
-    scope: Literal["gpu", "all"] = Field(default="gpu", description="Watch accelerator nodes, or every node.")
+    scope: Literal["gpu", "all"] = Field(
+        default="gpu", description="`gpu` watches accelerator nodes, and `all` every node."
+    )
     remove: Annotated[Findings, OneOrMany] = Field(
-        default=(Finding.DOWN,), description="The findings that cost a node. The others only get a notice."
+        default=(Finding.DOWN,),
+        description="The findings for which a node is removed: any of `down`, `degraded`, `no-gpu` and `unjoined`.",
     )
     exclude: Annotated[tuple[Selector, ...], OneOrMany] = Field(
-        default=(), description="Label selectors. A node that matches any of them is held."
+        default=(), description="Label selectors, as for `kubectl -l`. A node that matches one is held."
     )
     conditions: Annotated[tuple[OwnCondition, ...], OneOrMany] = Field(
-        default=(), max_length=50, description="Node conditions of your own that show a fault."
+        default=(), max_length=50, description="Up to 50 Node conditions of your own that show a fault."
     )
     action: Action = Field(
-        default=Action.REMOVE, description="Remove a due node, reboot it first, remove it only if dead, or only mail."
+        default=Action.REMOVE,
+        description="What is done about a due node: `remove`, `reboot`, `remove-dead` or `notify`.",
     )
-    blackout: InBlackout = Field(default="remove", description="Remove the nodes of a blackout, or only mail.")
-    churn: OnChurn = Field(default="notify", description="Only mail of a relaunch loop, or also cap its pool.")
+    blackout: InBlackout = Field(default="remove", description="`notify` only mails about the nodes of a blackout.")
+    churn: OnChurn = Field(default="notify", description="`cap` also caps a pool whose new instances keep failing.")
     dry_run: bool = Field(default=False, description="Mail what would happen, and hold no right to do it.")
-    quarantine: bool = Field(default=False, description="Cordon a `degraded` node at once, until it is readmitted.")
-    alert_after: Deadline = Field(default=timedelta(minutes=45), description="Failed time before mail and removal.")
-    repeat_every: Interval = Field(default=timedelta(minutes=15), description="Time between an incident's rounds.")
+    quarantine: bool = Field(default=False, description="Cordon a node with a known fault, until it is readmitted.")
+    alert_after: Deadline = Field(
+        default=timedelta(minutes=45), description="Failed time before the mail and the removal. At least 5m."
+    )
+    repeat_every: Interval = Field(
+        default=timedelta(minutes=15), description="Time between rounds, and from a warning to the removal."
+    )
     settle: Grace = Field(
-        default=timedelta(minutes=5), description="Unbroken `down` time after which a node goes with an overdue one."
+        default=timedelta(minutes=5),
+        description="A node that has been `down` this long goes along with an overdue node of its pool.",
     )
     boot_grace: Grace = Field(default=timedelta(minutes=20), description="A node younger than this is left to boot.")
     recovery: Interval = Field(default=timedelta(minutes=10), description="Healthy time that clears a node's clock.")
-    drain_grace: Grace = Field(default=timedelta(minutes=10), description="Time a Ready node gets to drain.")
-    remind_every: Interval = Field(default=timedelta(hours=4), description="Time between reminders of a notice.")
-    warn_after: Interval | None = Field(default=None, description="Failed time before a heads-up. Off by default.")
-    spare_working: Grace = Field(
-        default=timedelta(hours=8), description="How long an overdue node whose GPUs still work is kept."
+    drain_grace: Grace = Field(default=timedelta(minutes=10), description="Time that a Ready node gets to drain.")
+    remind_every: Interval = Field(
+        default=timedelta(hours=4), description="Time between reminders. At least `repeat_every`."
     )
-    working_above: Percent = Field(default=40, description="The GPU power, in percent, that counts as working.")
+    warn_after: Interval | None = Field(
+        default=None, description="Failed time before a heads-up. Shorter than `alert_after`."
+    )
+    spare_working: Grace = Field(
+        default=timedelta(hours=8),
+        description="How long an overdue node is kept while it works. `0m` keeps none, even on reserved capacity.",
+    )
+    working_above: Percent = Field(
+        default=40, description="The GPU power that counts as working, in percent even if CloudWatch gives fractions."
+    )
     rules: Annotated[tuple[Rule, ...], OneOrMany] = Field(
-        default=(), max_length=20, description="Settings for some nodes, by label. The first match wins."
+        default=(), max_length=20, description="Up to 20 sets of other settings, for nodes chosen by label."
     )
     breaker: BreakerPolicy = Field(default=BreakerPolicy(), description="The limit on risky actions.")
     prices: dict[str, Price] = Field(
-        default_factory=dict, description="Your own dollars an hour, by instance type. They override AWS's."
+        default_factory=dict, description="Your own dollars an hour, like `{p5.48xlarge: 31.5}`."
     )
 
     @field_validator("cluster")

@@ -6,20 +6,14 @@ from importlib.metadata import version
 import pytest
 from typer.main import get_command
 
+from docs.generate import leaves
 from gpu_backstop_cli.commands.drill import run_in_process
 from gpu_backstop_cli.doctor.examination import CHECKS
 from gpu_backstop_cli.main import app
 from tests.paths import ROOT
 
 PAGE = (ROOT / "docs/cli.md").read_text()
-
-
-def leaves(group, path=()):
-    for name, command in group.commands.items():
-        yield from leaves(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
-
-
-COMMANDS = dict(leaves(get_command(app)))
+COMMANDS = {tuple(name.split()): command for name, command in leaves(get_command(app))}
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
@@ -31,8 +25,8 @@ def test_each_command_shows_an_example_and_is_in_the_manual(words):
 
 
 def test_the_manual_names_every_flag_and_every_check():
-    own = (command for words, command in COMMANDS.items() if words != ("rbac",))
-    flags = {flag for command in own for option in command.params for flag in option.opts if flag.startswith("--")}
+    options = [option for command in COMMANDS.values() for option in command.params]
+    flags = {flag for option in options for flag in option.opts if flag.startswith("--")}
     assert [flag for flag in flags if flag not in PAGE] == []
     assert [name for name in CHECKS if f"`{name}`" not in PAGE] == []
 

@@ -1,4 +1,4 @@
-"""The schema, the example and docs/settings.md against the model."""
+"""The schema, the example and the manual's generated tables against the code."""
 
 import json
 import re
@@ -7,23 +7,29 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from gpu_backstop.core.policy import BreakerPolicy
+from docs.generate import generated
+from gpu_backstop.core.policy import BreakerPolicy, OwnCondition
 from gpu_backstop.settings import Settings, Vpc
 from gpu_backstop_config.schema import file_schema
 from gpu_backstop_config.settings_file import load_settings
 from tests.paths import ROOT
 
 PAGE = (ROOT / "docs/settings.md").read_text()
-ROWS = dict(re.findall(r"^\| `([a-z_.]+)` \| ([^|]+) \|", PAGE, re.MULTILINE))
+ROWS = dict(re.findall(r"^\| \[?`([a-z_.]+)`\S* \| ([^|]*) \|", PAGE, re.MULTILINE))
 EXAMPLE = (ROOT / "examples/backstop.yaml").read_text()
 SAMPLES = [EXAMPLE, re.sub(r"^# (vpc|  )", r"\1", EXAMPLE, flags=re.MULTILINE)]
 SAMPLES += [(ROOT / "examples/training-and-inference.yaml").read_text()]
 SAMPLES += re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 
 
+def test_the_generated_parts_of_the_manual_are_up_to_date():
+    for path, content in generated().items():
+        assert path.read_text() == content, f"docs/{path.name} is stale. Run: .venv/bin/python docs/generate.py"
+
+
 def test_the_published_schema_is_the_models():
     published = json.loads((ROOT / "docs/backstop.schema.json").read_text())
-    assert published == file_schema(), "run: python -m gpu_backstop_config.schema > docs/backstop.schema.json"
+    assert published == file_schema(), "Run: .venv/bin/python docs/generate.py"
     Draft202012Validator.check_schema(published)
 
 
@@ -44,11 +50,14 @@ def test_the_schema_refuses_mistakes(text):
 
 def test_the_page_lists_every_key():
     nested = {f"breaker.{key}" for key in BreakerPolicy.model_fields} | {f"vpc.{key}" for key in Vpc.model_fields}
-    assert set(ROWS) == {*Settings.model_fields, *nested, "clusters"} - {"breaker", "vpc"}
+    assert set(ROWS) == {*Settings.model_fields, *nested, *OwnCondition.model_fields} - {"breaker", "vpc"}
+    assert "`clusters`" in PAGE
 
 
 def test_the_page_gives_the_real_defaults():
     defaults = Settings(cluster="prod", emails="a@example.com").model_dump(mode="json", exclude={"cluster", "emails"})
     defaults |= {f"breaker.{key}": value for key, value in defaults.pop("breaker").items()}
+    defaults |= OwnCondition(type="Hot").model_dump(exclude={"type"})
     stated = {key: yaml.safe_load(cell.strip("`")) for key, cell in ROWS.items() if cell.startswith("`")}
+    stated["status"] = str(stated["status"])  # YAML reads True as a boolean
     assert stated == {key: value for key, value in defaults.items() if value not in (None, [], {})}
