@@ -10,7 +10,7 @@ from gpu_backstop.adapters.executions import Executions
 from gpu_backstop.adapters.kube_http import ClusterError
 from gpu_backstop.alerter import send_alerts
 from gpu_backstop.backstop import Backstop, logger
-from gpu_backstop.core import alerting
+from gpu_backstop.core import alerting, metrics
 from gpu_backstop.core.alerts import notices
 from gpu_backstop.core.alerts.alert import Alert
 from gpu_backstop.core.costs.pricing import Quote, quote_key, stale_quotes
@@ -59,9 +59,11 @@ class Probe:
         is_due, has_worked = False, False
         try:
             state = self._without_stale_round_failure(ledger.read())
-            if scan := self._scan(state):
-                # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
-                is_due = self._measure(scan) >= self._backstop.policy.alert_after
+            scan = self._scan(state)
+            # Measured first: whatever goes wrong with quarantine or a notice, the alarm can open an incident.
+            is_due = scan is not None and self._measure(scan) >= self._backstop.policy.alert_after
+            self._show_on_dashboards(state, scan)
+            if scan:
                 plan = scan.state.plan(self._backstop.policy, scan.at)
                 is_due |= plan.opens_now
                 state, needs = self._attend_to(scan, plan)
@@ -162,13 +164,19 @@ class Probe:
         return incident
 
     def _measure(self, scan: Scan) -> timedelta:
-        failed = scan.state.failed
-        bill = self._backstop.price_book(scan.state).bill_for(failed, scan.at)
-        longest = longest_failure(failed, self._backstop.policy, scan.at)
+        longest = longest_failure(scan.state.failed, self._backstop.policy, scan.at)
         self._emit(Metric.LONGEST_FAILURE, longest.total_seconds())
-        self._emit(Metric.FAILED_NODES, len(failed))
-        self._emit(Metric.FAILED_USD_PER_HOUR, bill.usd_per_hour + bill.idle_usd_per_hour)
         return longest
+
+    def _show_on_dashboards(self, state: LedgerState, scan: Scan | None) -> None:
+        backstop = self._backstop
+        is_blind = scan is None or bool(scan.snapshot.ec2_error or scan.claims_failure)
+        figures = metrics.of_the_backstop(state, backstop.policy, backstop.now(), is_blind=is_blind)
+        if scan:
+            prices = backstop.price_book(scan.state)
+            figures |= metrics.of_failed_nodes(scan.state.failed, prices, scan.at, is_blind=is_blind)
+        for metric, value in figures.items():
+            self._emit(metric, value)
 
     def _keep_execution_running(self, incident: Incident, is_due: bool) -> None:
         """An alarm fires only on a change, so it cannot replace an execution that was lost."""
