@@ -2,7 +2,7 @@
 
 import re
 
-from gpu_backstop.core.health.xids import XIDS, Xid
+from gpu_backstop.core.health.xids import XIDS
 from gpu_backstop_cli.triage.cuda_errors import CUDA_ERRORS
 from gpu_backstop_cli.triage.hypotheses import OUTSIDE_LIMIT_GIB, Hypothesis, Scope
 from gpu_backstop_cli.triage.records import TOLERANCE_GIB, Record
@@ -24,7 +24,8 @@ def codes(cell):
 
 
 def test_the_xid_table_is_the_catalogue():
-    assert {code: Xid(meaning, repair) for cell, meaning, repair in table("Xid") for code in codes(cell)} == XIDS
+    listed = [(code, repair) for repair, cell in table("Smallest repair") for code in codes(cell)]
+    assert sorted(listed) == sorted((code, xid.repair) for code, xid in XIDS.items())
 
 
 def test_the_cuda_table_lists_the_errors_that_poison_a_process():
