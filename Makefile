@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 IAM_SIMULATOR := testing/iam_simulator/node_modules/.package-lock.json
 
+# Without bytecode, each process that imports the CDK or moto compiles them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: drill test test-slow test-all verify lint bench soak install pins
 
 drill: $(INSTALLED)  ## Rehearse an outage, with no AWS account
