@@ -1,14 +1,17 @@
 """The synthesized template, kept in the user's cache: starting the CDK takes longer than the rest of a drill."""
 
+import ast
 import io
 import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stderr, suppress
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
+from itertools import accumulate
 from pathlib import Path
 
 import gpu_backstop
@@ -19,6 +22,7 @@ from gpu_backstop_cdk.synthesis import synthesize
 from gpu_backstop_drill.site import DrillFailed, Json
 
 KEPT = 200
+_IMPORTED = {package.__name__: Path(package.__path__[0]) for package in (gpu_backstop, gpu_backstop_config)}
 
 
 def cache_folder() -> Path:
@@ -27,10 +31,31 @@ def cache_folder() -> Path:
 
 
 def shaping_sources() -> list[Path]:
-    """Every module that synthesis could import, and the state machine."""
-    packages = [Path(package.__path__[0]) for package in (gpu_backstop_cdk, gpu_backstop_config, gpu_backstop)]
-    machines = [path for base in (packages[0], packages[0].parents[1]) for path in base.glob("statemachines/*.json")]
-    return sorted([*machines, *(path for package in packages for path in package.rglob("*.py"))])
+    """The state machine, the CDK package, and all of ours that it imports. That leaves out most of the Lambda code."""
+    folder = Path(gpu_backstop_cdk.__path__[0])
+    found = {path for base in (folder, folder.parents[1]) for path in base.glob("statemachines/*.json")}
+    fresh = set(folder.rglob("*.py"))
+    while fresh:
+        found |= fresh
+        fresh = {source for path in fresh for name in _imports(path) for source in _sources(name)} - found
+    return sorted(found)
+
+
+def _imports(path: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def _sources(dotted_name: str) -> list[Path]:
+    """The files that run when it is imported, if it is in one of the packages below the CDK's."""
+    package, *parts = dotted_name.split(".")
+    if package not in _IMPORTED:
+        return []
+    steps = accumulate(parts, Path.joinpath, initial=_IMPORTED[package])
+    return [path for step in steps for path in (step / "__init__.py", step.with_suffix(".py")) if path.is_file()]
 
 
 @cache

@@ -18,6 +18,12 @@ from gpu_backstop_cli.main import app
 atexit.register(lambda: print("jsii loaded:", "jsii" in sys.modules, file=sys.stderr))
 app()
 """
+SYNTHESIZE_AND_LIST_OUR_FILES = """
+import sys
+from gpu_backstop_cdk.synthesis import Settings, synthesize
+synthesize(Settings(cluster="prod", emails=["oncall@example.com"]))
+print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("gpu_backstop")), sep="\\n")
+"""
 
 
 @pytest.fixture
@@ -109,3 +115,10 @@ def test_the_cache_is_keyed_on_the_settings_and_survives_damage(empty_cache, mon
 def test_the_cache_is_keyed_on_every_source_that_shapes_the_template():
     names = {path.name for path in templates.shaping_sources()}
     assert names >= {"alarms.py", "incident.asl.json", "resource_names.py", "rbac_manifest.py", "durations.py"}
+    assert not names & {"handlers.py", "ledger.py", "ledger_state.py"}
+
+
+@pytest.mark.slow
+def test_synthesis_loads_no_module_of_ours_that_the_cache_is_not_keyed_on():
+    loaded = subprocess.check_output([sys.executable, "-c", SYNTHESIZE_AND_LIST_OUR_FILES], text=True)
+    assert set(loaded.splitlines()) - set(map(str, templates.shaping_sources())) == set()
