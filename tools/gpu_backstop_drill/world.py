@@ -3,6 +3,8 @@
 with open_world(read_scenario("outage.yaml")) as world:
     world.advance_to(45)
     print(world.mails[0].body)
+
+This interface is for the project's own tests, and may change between releases.
 """
 
 import itertools
@@ -139,7 +141,10 @@ class World:
                 self.cluster.store.discard(kind_of(manifest), manifest["metadata"]["name"])
 
     def intercept(self, hook: Hook) -> AbstractContextManager[None]:
-        """While this is entered, `hook(call, proceed)` is around every call to AWS or the cluster."""
+        """While this is entered, `hook(call, proceed)` is around every call to AWS or the cluster.
+
+        It fails a call by raising an `Interference`. Raised after `proceed()`, that loses only the answer.
+        """
         return self.calls.intercepted(hook)
 
     def invoke(self, function: str, event: Json | None = None) -> Invocation:
