@@ -8,6 +8,7 @@ from gpu_backstop.core.alerts.alert import Alert, AlertKind, Page, alert_name
 from gpu_backstop.core.alerts.notices import Digest
 from gpu_backstop.core.alerts.outages import System
 from gpu_backstop.core.health.records import MachineRecord
+from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail import offers
 from gpu_backstop.core.mail.message import Mail, MailKind, subject_line
@@ -62,7 +63,12 @@ def resolution(alert: Alert, policy: Policy, now: datetime) -> Alert:
 
 
 def updates(
-    state: LedgerState, mailed: Iterable[Alert], needs: Sequence[Need], policy: Policy, now: datetime
+    state: LedgerState,
+    mailed: Iterable[Alert],
+    needs: Sequence[Need],
+    policy: Policy,
+    now: datetime,
+    snapshot: Snapshot | None = None,  # for the links of a page that no mail opens
 ) -> Iterator[Alert]:
     """What the bus has yet to hear. It follows from how things stand, so a lost event or a crash only delays it."""
     paging = pages.assign(state.alerts, needs, state.incident.id, policy)
@@ -77,7 +83,7 @@ def updates(
     for (kind, about), page in paging.items():
         alert = alerts.pop(name := alert_name(kind, about), None)
         if alert is None or not (alert.action_needed or name in told):
-            alert = _ringing(kind, about, page, needs, told.values(), state, policy, now)
+            alert = _ringing(kind, about, page, needs, told.values(), state, snapshot, policy, now)
         alert = replace(alert, page=page, action_needed=True, is_open=True)
         yield from [alert] if alert != state.alerts.get(name) or not alert.is_sent else ()
     for alert in alerts.values():
@@ -96,6 +102,7 @@ def _ringing(
     needs: Sequence[Need],
     told: Iterable[Alert],
     state: LedgerState,
+    snapshot: Snapshot | None,
     policy: Policy,
     now: datetime,
 ) -> Alert:
@@ -104,7 +111,7 @@ def _ringing(
     status = f"For the details: gpu-backstop status --cluster {policy.cluster}"
     mailed = next((alert for alert in told if alert.kind is AlertKind.INCIDENT), None)
     body = "\n".join([*describe_needs(own), "", mailed.body if mailed else status])[:_MOST_BODY]
-    brakes = mailed.offers if mailed else offers.of_page(own, state, policy, now)
+    brakes = mailed.offers if mailed else offers.of_page(own, state, snapshot, policy, now)
     return Alert(kind, about, now, _subject(policy, f"{headline(own[0])}, action needed"), body, offers=brakes)
 
 

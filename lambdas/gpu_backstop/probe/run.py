@@ -70,7 +70,7 @@ class Probe:
             else:
                 state = replace(state, probe=self._state)
                 needs = find_needs(Situation(state, state.plan(self._backstop.policy, self._backstop.now()), None))
-            self._update_alerts(state, needs)
+            self._update_alerts(state, needs, scan)
             incident = self._take_over_if_asleep(state)
             has_worked = self._can_mail
         finally:
@@ -147,10 +147,11 @@ class Probe:
         self._mailed += alerts
         return self._can_mail
 
-    def _update_alerts(self, state: LedgerState, needs: Sequence[Need]) -> None:
+    def _update_alerts(self, state: LedgerState, needs: Sequence[Need], scan: Scan | None) -> None:
         # A mail that cannot go is due again each minute. Its alerts go all the same, once.
         news = (alert for alert in self._mailed if self._can_mail or alert.name not in state.alerts)
-        send_alerts(self._backstop, alerting.updates(state, news, needs, self._backstop.policy, self._backstop.now()))
+        backstop, snapshot = self._backstop, scan.snapshot if scan else None
+        send_alerts(backstop, alerting.updates(state, news, needs, backstop.policy, backstop.now(), snapshot))
 
     def _take_over_if_asleep(self, state: LedgerState) -> Incident:
         """Starts another execution, if the holder's wait ends too late."""

@@ -7,13 +7,12 @@ from functools import cached_property
 
 from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.durations import format_duration
-from gpu_backstop.core.fleet.ownership import is_member
 from gpu_backstop.core.health.records import MachineRecord
 from gpu_backstop.core.health.snapshot import Snapshot
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail import commands
 from gpu_backstop.core.mail.listing import MARKED, describe_exemptions, describe_unmarked, describe_wait, list_nodes
-from gpu_backstop.core.mail.offers import DECISIONS, last_to_pause, next_step_at
+from gpu_backstop.core.mail.offers import Offering
 from gpu_backstop.core.paging.needs import Need, Why
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.removal.brakes import Breaker, Pause
@@ -115,30 +114,22 @@ class MailContext:
         first, verb = min(dues, default=None), "would" if self.policy.dry_run else "may"
         return [f"The first {verb} be removed at {self.at(first)}."] if first else []
 
-    def removal_at(self, record: MachineRecord) -> datetime | None:
-        """When its next step may come. None if no brake is needed to keep it."""
-        return next_step_at(self.forecasts.get(record.key), self.now)
+    @property
+    def _offering(self) -> Offering:
+        return Offering(self.policy, self.state, self.snapshot, self.forecasts, self.needs, self.now)
 
     def offer_pause(self, records: Iterable[MachineRecord]) -> list[str]:
-        last = last_to_pause(records, self.forecasts, self.now)
+        last = self._offering.last_to_pause(records)
         title = "Extend the pause" if self.pause else "Pause the backstop"
-        return commands.pause(self.site, last, self.now, title) if last and self.policy.removes_nodes else []
+        return commands.pause(self.site, last, self.now, title) if last else []
 
     def offer_choices(self, records: Sequence[MachineRecord]) -> list[str]:
         """For one node. If a decision about any is asked for, then for that one, and with every choice."""
-        asking = {need.node for need in self.needing(*DECISIONS)}
-        in_blackout = bool(self.needing(Why.BLACKOUT))
-        silent = {r.key for r in records if in_blackout and r.in_blackout and r.key not in self.state.removals}
-        undecided = (record for record in records if record.identity.name in asking or record.key in silent)
-        if record := next(undecided, None):
-            return [*self._hold(record), *commands.reboot_or_remove(self.site, record.identity)]
-        return next((self._hold(record) for record in records if self.removal_at(record)), [])
-
-    def _hold(self, record: MachineRecord) -> list[str]:
-        machine = self.snapshot.machines.get(record.key)
-        is_tagged = not (machine and machine.instance) or is_member(machine.instance.tags, self.site.cluster)
-        removal_at = self.removal_at(record) or self.now
-        return commands.hold(self.site, record.identity, removal_at, self.now, is_tagged=is_tagged)
+        if (choice := self._offering.choice(records)) is None:
+            return []
+        identity = choice.record.identity
+        hold = commands.hold(self.site, identity, choice.removal_at, self.now, is_tagged=choice.is_tagged)
+        return [*hold, *commands.reboot_or_remove(self.site, identity)] if choice.is_asked_for else hold
 
     def why(self, record: MachineRecord, reason: Reason) -> str:
         """A threshold must not read as the time for which the node has been failed."""
