@@ -18,6 +18,7 @@ from gpu_backstop.adapters.aws import (
 )
 from gpu_backstop.core.fleet.model import Impairment, Instance, InstanceState
 from gpu_backstop.core.fleet.ownership import is_member, member_tags
+from gpu_backstop.core.removal.receipts import failed_checks
 from gpu_backstop.core.times import parse_time
 
 if TYPE_CHECKING:
@@ -199,12 +200,10 @@ class Instances:
 
     def impaired_checks(self, ids: Collection[str]) -> dict[str, list[str]]:
         """Which of `system` and `instance` fail, for each running instance."""
-        impaired = {}
-        for status in self._statuses_of(ids, Timeouts.NORMAL):
-            checks = {"system": status.get("SystemStatus"), "instance": status.get("InstanceStatus")}
-            failing = [name for name, check in checks.items() if check and check.get("Status") == "impaired"]
-            impaired[status["InstanceId"]] = failing
-        return impaired
+        return {
+            status["InstanceId"]: [name for name in failed_checks(status) if name in ("system", "instance")]
+            for status in self._statuses_of(ids, Timeouts.NORMAL)
+        }
 
     def impairments(self, ids: Collection[str] | None = None) -> dict[str, Impairment]:
         """The faults that the performance check has found: in these instances, or else in all the account's."""
