@@ -128,8 +128,7 @@ class LedgerState:
         return Receipts({**self.earlier_removals, **self.removals}, self.reboots, self.notified, self.evidence)
 
     def tracker(self, prices: PriceBook) -> Tracker:
-        receipts = self.receipts
-        return Tracker(prices, self.incident.id, receipts.removals, self.reboots, receipts, self.dry_run_steps)
+        return Tracker(prices, self.incident.id, self.receipts, self.dry_run_steps)
 
     def seen_until(self, now: datetime) -> datetime:
         """Failed time is counted no further: nobody knows what happened afterwards."""

@@ -45,7 +45,7 @@ def late_additions(
     latest = {failure.machine: failure.until for failure in sorted(certain, key=lambda failure: failure.until)}
     unrecorded = [
         tracker.of_removal(removal, removal.ended)
-        for key, removal in tracker.removals.items()
+        for key, removal in tracker.receipts.removals.items()
         if removal.ended and removal.incident == incident.id
         if latest.get(key, removal.failed_since) <= removal.failed_since
     ]

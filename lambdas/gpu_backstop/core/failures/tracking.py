@@ -14,7 +14,7 @@ from gpu_backstop.core.health.records import Identity, MachineRecord
 from gpu_backstop.core.policy import Finding, Policy
 from gpu_backstop.core.removal.dry_run import DryRunStep
 from gpu_backstop.core.removal.eligibility import is_removable
-from gpu_backstop.core.removal.progress import Reboot, Removal
+from gpu_backstop.core.removal.progress import Removal
 from gpu_backstop.core.removal.steps import RemovalAction
 
 Records = Mapping[str, MachineRecord]
@@ -47,8 +47,6 @@ class Tracker:
 
     prices: PriceBook
     incident: str | None
-    removals: Mapping[str, Removal]
-    reboots: Mapping[str, Reboot]
     receipts: Receipts
     dry_run_steps: Mapping[str, DryRunStep]
 
@@ -141,7 +139,7 @@ class Tracker:
     def _failure(self, record: MachineRecord, clock: Clock, until: datetime, seen: datetime) -> Failure:
         began = clock.first_failed
         finding = max(_certain_findings(record), key=lambda finding: record.clocks[finding].elapsed(until))
-        removal, reboot = self._removal(record.key, clock), self.reboots.get(record.key)
+        removal, reboot = self._removal(record.key, clock), self.receipts.reboots.get(record.key)
         reboot = reboot if reboot and reboot.done and reboot.at >= began else None
         summaries, stored = self.receipts.of(record), self.receipts.stored_for(record)
         current = self.incident if is_removable(record, self.prices.policy, seen) else None
@@ -189,7 +187,7 @@ class Tracker:
         return WouldRemove(step.at, step.alert_after, step.was_overdue, step.was_dead, usd)
 
     def _removal(self, key: str, clock: Clock) -> Removal | None:
-        removal = self.removals.get(key)
+        removal = self.receipts.removals.get(key)
         return removal if removal and removal.at >= clock.first_failed else None
 
 
