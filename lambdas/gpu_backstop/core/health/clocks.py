@@ -72,6 +72,9 @@ class Clock:
         """When it shows `duration`, if the present failed spell lasts."""
         return self.since + duration - self.banked
 
+    def without(self, doubt: Doubt) -> "Clock":
+        return replace(self, doubts={other: since for other, since in self.doubts.items() if other is not doubt})
+
 
 def after_gap(clock: Clock, times: ScanTimes, recovery: timedelta) -> Clock | None:
     """The clock of a node that cannot show that it stayed failed while we did not look. It may have been well."""

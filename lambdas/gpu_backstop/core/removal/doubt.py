@@ -40,7 +40,7 @@ def with_doubts(
         clock = clock if was_so else _doubted(clock, Doubt.EXEMPTION, times.now)
     # One warning serves all the flaps that follow it, or a node that flaps would never go.
     if clock.unbroken(times.now) > max(policy.repeat_every, record.rule(policy).settle):
-        clock = replace(clock, doubts={doubt: at for doubt, at in clock.doubts.items() if doubt is not Doubt.RELAPSE})
+        clock = clock.without(Doubt.RELAPSE)
     elif clock.banked and Doubt.RELAPSE not in clock.doubts:
         clock = _doubted(clock, Doubt.RELAPSE, clock.since)
     return record if clock == record.clock else record.with_clock(clock)

@@ -95,8 +95,6 @@ def as_it_supposes(
     def supposed(record: MachineRecord) -> MachineRecord:
         if record.clock is None or record.key not in outside:
             return record
-        doubts = dict(record.clock.doubts)
-        doubts.pop(Doubt.BLACKOUT, None)
-        return record.with_clock(replace(record.clock, doubts=doubts))
+        return record.with_clock(record.clock.without(Doubt.BLACKOUT))
 
     return {key: supposed(record) for key, record in records.items() if key not in gone}

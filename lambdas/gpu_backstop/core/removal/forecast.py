@@ -91,8 +91,7 @@ def _past_its_relapse(record: MachineRecord, plan: Plan) -> MachineRecord:
     clock = record.clock
     if clock is None or record.key not in plan.warned or plan.awaited_warnings(record).keys() != {Doubt.RELAPSE}:
         return record
-    doubts: dict[Doubt, datetime] = {why: since for why, since in clock.doubts.items() if why is not Doubt.RELAPSE}
-    return record.with_clock(replace(clock, doubts=doubts))
+    return record.with_clock(clock.without(Doubt.RELAPSE))
 
 
 def _goes_only_if_dead(record: MachineRecord, plan: Plan) -> bool:
