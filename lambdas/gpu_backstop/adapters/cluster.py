@@ -273,7 +273,9 @@ class Cluster:
             subject = event.get("involvedObject") or {}
             if subject.get("name") and (at := parse_time(event_time(event))):
                 found.append(((subject.get("kind", ""), subject["name"]), Event(at, event.get("message") or "")))
-        latest = dict(sorted((pair for pair in found if RepairEvents.is_a_cause(pair[1])), key=lambda pair: pair[1].at))
+        # Karpenter says of every node that it is removing that it is "deleting or marked for deletion": no cause.
+        causes = (pair for pair in found if "marked for deletion" not in pair[1].message)
+        latest = dict(sorted(causes, key=lambda pair: pair[1].at))
         return dict(sorted(latest.items(), key=lambda pair: pair[1].at))
 
     def _get(self, resource: Resource, name: str) -> bytes | None:

@@ -250,11 +250,6 @@ class RepairEvents:
     disruption_blocked: Mapping[tuple[str, str], Event] = field(default_factory=dict)
     no_capacity: Mapping[str, Event] = field(default_factory=dict)  # by pool
 
-    @staticmethod
-    def is_a_cause(event: Event) -> bool:
-        """Karpenter says of every node that it is removing that it is "deleting or marked for deletion"."""
-        return "marked for deletion" not in event.message
-
 
 class InstanceState(StrEnum):
     RUNNING = "running"  # or pending

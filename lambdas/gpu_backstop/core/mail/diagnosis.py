@@ -145,8 +145,7 @@ class Diagnosis:
             of_pool if of_pool and "Unhealthy" in of_pool.message else None,
             events.get(("Node", identity.name)),
         )
-        causes = (event for event in candidates if event and RepairEvents.is_a_cause(event))
-        return next((event for event in causes if event.at >= repair_at), None)
+        return next((event for event in candidates if event and event.at >= repair_at), None)
 
 
 def _is_uninitialised(machine: Machine) -> bool:

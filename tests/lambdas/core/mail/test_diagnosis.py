@@ -113,7 +113,6 @@ def test_a_deletion_that_has_not_finished_is_explained_by_the_nodeclaim_if_it_ca
         ),
         (("NodePool", "gpu"), 44, "No allowed disruptions for disruption reason Drifted due to blocking budget", False),
         (("Node", "gpu-1"), 44, "no replacement can be scheduled", True),
-        (("Node", "gpu-1"), 44, "Node is deleting or marked for deletion", False),
         (("Node", "gpu-1"), 20, "from before the repair was due", False),
     ],
 )
