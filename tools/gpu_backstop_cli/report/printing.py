@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 import msgspec
 import typer
@@ -49,7 +50,8 @@ def table(names: Sequence[str], rows: Iterable[Row]) -> list[str]:
     for row in rows:  # one at a time, as a whole row is several times the size of what is shown
         cells.append([_cell(name, row[name]) for name in shown])
         has_suspects |= bool(row["suspect_minutes"])
-    lines = columns(one if has_suspects else one[: -len(SUSPECT_COLUMNS)] for one in cells)
+    is_kept = [has_suspects or name not in SUSPECT_COLUMNS for name in shown]
+    lines = columns([*compress(one, is_kept)] for one in cells)
     return lines if len(lines) > 1 else []
 
 
