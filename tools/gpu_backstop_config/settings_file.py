@@ -1,11 +1,12 @@
 """backstop.yaml, with `-c key=value` laid over it, to the settings of each cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.settings import Settings
 from gpu_backstop_config.documents import Document, load_document, read_document
+from gpu_backstop_config.namesakes import RULE, Address, name_in
 from gpu_backstop_config.text import BadInput, name_of
 from gpu_backstop_config.tree import Tree
 from gpu_backstop_config.validation_errors import KeyPath, nearest, printable
@@ -39,14 +40,20 @@ def find_config() -> Path | None:
 def load_settings(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> list[Settings]:
     """The settings of each cluster in the file at `path` (None: no file). Raises BadInput with every fault found.
 
-    `overrides` are as typed after `-c`. With a list of `clusters`, the override `cluster` picks one of them.
+    `overrides` are as typed after `-c`. With a list of `clusters`, the override `cluster` picks by name or label.
     """
-    loaded, faults = [], []
-    for document in _documents(path, overrides or {}):
+    return [*load_labelled(path, overrides).values()]
+
+
+def load_labelled(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> dict[str, Settings]:
+    """The same, by label. That is the cluster's name, unless the file repeats it."""
+    loaded, faults = {}, []
+    for label, document in _documents(path, overrides or {}).items():
         missing = _missing_keys(document)
         faults += [document.fault((key,), _HOW_TO_GIVE[key]) for key in missing]
         try:
-            loaded.append(_validate_assuming(document, missing))
+            settings = _validate_assuming(document, missing)
+            loaded[label or settings.cluster] = settings
         except BadInput as error:
             faults += str(error).splitlines()
     if faults:
@@ -55,12 +62,12 @@ def load_settings(path: str | Path | None, overrides: Mapping[str, str] | None =
 
 
 def load_clusters(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> dict[str | None, Settings]:
-    """By name, for a command that deploys nothing: it needs no address, and not even a cluster's name (then None)."""
+    """By label, for a command that deploys nothing: it needs no address, and not even a cluster's name (then None)."""
     clusters: dict[str | None, Settings] = {}
-    for document in _documents(path, overrides or {}):
+    for label, document in _documents(path, overrides or {}).items():
         missing = _missing_keys(document)
         settings = _validate_assuming(document, missing)
-        clusters[None if "cluster" in missing else settings.cluster] = settings
+        clusters[None if "cluster" in missing else label or settings.cluster] = settings
     return clusters
 
 
@@ -89,41 +96,58 @@ def _validate_assuming(document: Document, missing: list[str]) -> Settings:
     return settings.model_copy(update={"emails": ()}) if "emails" in missing else settings
 
 
-def _documents(path: str | Path | None, overrides: Mapping[str, str]) -> list[Document]:
+def _documents(path: str | Path | None, overrides: Mapping[str, str]) -> dict[str, Document]:
+    """By label. Without a list of `clusters` there is one, which has no label."""
     file = _NOTHING if path is None else read_document(path)
     shared = dict(_keys(file, file.tree))
-    clusters = shared.pop("clusters", None)
-    entries = _entries(file, clusters, overrides.get("cluster")) if clusters else [Tree(1, {})]
-    documents: list[Document] = []
-    for entry in entries:
-        tree = _lay_over(Tree(1, shared), entry)
-        for key, text in overrides.items():
-            tree = _lay_over(tree, _override(key, text, tree.line))
-        documents.append(_Merged(file.name, tree))
-    return documents
+    if (clusters := shared.pop("clusters", None)) is None:
+        return {"": _overridden(file, Tree(1, shared), overrides)}
+    entries = _entries(file, clusters, Tree(1, shared))
+    settings = {key: text for key, text in overrides.items() if key != "cluster"}
+    chosen = {
+        one: _overridden(file, entries[one], settings) for one in _choose(file, entries, overrides.get("cluster"))
+    }
+    if _first_repeat([Address.of(document.tree) for document in chosen.values()]) is not None:
+        raise BadInput(printable(f"-c: would put clusters of one name in one place; choose one of {', '.join(chosen)}"))
+    return chosen
 
 
-def _entries(file: Document, clusters: Tree, chosen: str | None) -> list[Tree]:
+def _overridden(file: Document, tree: Tree, overrides: Mapping[str, str]) -> Document:
+    for key, text in overrides.items():
+        tree = _lay_over(tree, _override(key, text, tree.line))
+    return _Merged(file.name, tree)
+
+
+def _entries(file: Document, clusters: Tree, shared: Tree) -> dict[str, Tree]:
     if file.tree.child("cluster"):
         raise BadInput(file.fault(("cluster",), "give either cluster or clusters, not both"))
     if not isinstance(clusters.content, list) or not 1 <= len(clusters.content) <= MAX_CLUSTERS:
         problem = f"must list 1 to {MAX_CLUSTERS} clusters, each a name or `- cluster: NAME` with its own keys"
         raise BadInput(file.fault(("clusters",), problem))
-    by_name: dict[str, Tree] = {}
+    entries = []
     for index, item in enumerate(clusters.content):
         entry = Tree(item.line, {"cluster": item}) if isinstance(item.content, str) else item
         name = entry.child("cluster")
         if name is None or not isinstance(name.content, str):
             raise BadInput(file.fault(("clusters", index), "needs `cluster: NAME`"))
-        if name.content in by_name:
-            raise BadInput(file.fault(("clusters", index), f"{name.content!r} is listed twice"))
-        by_name[name.content] = entry
+        entries.append(_lay_over(shared, entry))
+    addresses = [*map(Address.of, entries)]
+    if (repeat := _first_repeat(addresses)) is not None:
+        raise BadInput(file.fault(("clusters", repeat), f"{addresses[repeat].cluster!r} is listed twice; {RULE}"))
+    return {address.label(addresses): entry for address, entry in zip(addresses, entries, strict=True)}
+
+
+def _first_repeat(addresses: list[Address]) -> int | None:
+    return next((index for index, one in enumerate(addresses) if any(map(one.may_be, addresses[:index]))), None)
+
+
+def _choose(file: Document, labels: Collection[str], chosen: str | None) -> list[str]:
     if chosen is None:
-        return list(by_name.values())
-    if chosen not in by_name:
-        hint = f"did you mean {match}?" if (match := nearest(chosen, by_name)) else f"it has {', '.join(by_name)}"
-        raise BadInput(file.fault(("clusters",), f"has no {chosen!r}; {hint}"))
-    return [by_name[chosen]]
+        return [*labels]
+    if found := [label for label in labels if chosen in (label, name_in(label))]:
+        return found
+    hint = f"did you mean {match}?" if (match := nearest(chosen, labels)) else f"it has {', '.join(labels)}"
+    raise BadInput(file.fault(("clusters",), f"has no {chosen!r}; {hint}"))
 
 
 def _keys(document: Document, tree: Tree) -> dict[str, Tree]:
