@@ -30,7 +30,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def load(text, **context):
     if text is not None:
         Path("backstop.yaml").write_text(text, encoding="utf-8")
-    return read_settings(context)
+    return [*read_settings(context).values()]
 
 
 def faults(text, **context):
@@ -193,7 +193,7 @@ def test_a_bad_list_of_clusters_is_refused(clusters, fault):
 
 
 def test_only_a_command_that_deploys_nothing_may_go_without_settings():
-    assert read_settings({"aws:cdk:bundling-stacks": []}) == []
+    assert read_settings({"aws:cdk:bundling-stacks": []}) == {}
     with pytest.raises(BadInput):
         read_settings({"aws:cdk:bundling-stacks": ["**"]})
 
