@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -43,7 +44,8 @@ Cluster = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="The EKS cluster. By default backstop.yaml's, or else the only one with a backstop in the Region.",
+        help="The EKS cluster. By default backstop.yaml's, or else the only one with a backstop in the Region. "
+        "If the file repeats the name, add --region or --profile.",
         rich_help_panel=_WHERE,
     ),
 ]
@@ -55,7 +57,23 @@ Region = Annotated[
         rich_help_panel=_WHERE,
     ),
 ]
-Profile = Annotated[str | None, typer.Option(metavar="NAME", help="The AWS profile.", rich_help_panel=_WHERE)]
+Profile = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The AWS profile. By default the cluster's in backstop.yaml, or else your usual credentials.",
+        rich_help_panel=_WHERE,
+    ),
+]
+All = Annotated[
+    bool,
+    typer.Option(
+        "--all",
+        help="A line for each cluster: those of backstop.yaml if it lists several, or else every backstop in the "
+        "Region. --region and --profile leave out the clusters that name another.",
+        rich_help_panel=_WHERE,
+    ),
+]
 Context = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Reach the cluster through this kubeconfig context.", rich_help_panel=_WHERE),
@@ -105,6 +123,12 @@ class Target:
     @property
     def uses_kubeconfig(self) -> bool:
         return self.context is not None or self.kubeconfig is not None
+
+    @property
+    def flags(self) -> str:
+        """For a command that is printed as advice."""
+        given = {"--cluster": self.cluster, "--region": self.region, "--profile": self.profile}
+        return shlex.join(word for flag, value in given.items() if value is not None for word in (flag, value))
 
 
 def a_while(text: str) -> timedelta:

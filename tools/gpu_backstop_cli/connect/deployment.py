@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import boto3
+from botocore.exceptions import ProfileNotFound
 from pydantic import ValidationError
 
 from gpu_backstop import resource_names
@@ -15,16 +16,14 @@ from gpu_backstop.adapters.eks import connect_to_eks
 from gpu_backstop.adapters.kube_http import Kube
 from gpu_backstop.backstop import Backstop, connect
 from gpu_backstop.core.mail.watchdog import RESTORE
-from gpu_backstop.core.policy import CLUSTER_NAME, Policy
+from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.wording import join_first
 from gpu_backstop.settings import REGION_NAME, Settings
+from gpu_backstop_cli.connect.choice import MOST_NAMED, Choice, choose_one
 from gpu_backstop_cli.connect.kubeconfig import check_same_cluster, open_kubeconfig
 from gpu_backstop_cli.exits import Unable
 from gpu_backstop_cli.options import Target
-from gpu_backstop_config.settings_file import find_config, load_clusters
 from gpu_backstop_config.text import BadInput
-
-_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,21 @@ class Place:
     """An account and Region, and the cluster if the user or backstop.yaml names one."""
 
     aws: Aws
-    cluster: str | None
+    target: Target  # with what backstop.yaml and the environment add to the flags
     settings: Settings | None  # backstop.yaml's
+
+    @property
+    def cluster(self) -> str | None:
+        return self.target.cluster
 
     @property
     def region(self) -> str:
         return self.aws.session.region_name
+
+    def check_account(self, account: str) -> None:
+        if self.settings and self.settings.account not in (None, account):
+            wanted = self.settings.account
+            raise Unable(f"backstop.yaml is for account {wanted}, and your credentials are for {account}.")
 
 
 @dataclass(frozen=True)
@@ -51,18 +59,21 @@ class Deployment:
 
 
 def open_deployment(target: Target) -> Deployment:
-    place = locate(target)
+    return open_at(locate(choose_one(target)))
+
+
+def open_at(place: Place) -> Deployment:
     cluster = place.cluster or only_backstop(place)
     deployment = find_deployment(place, cluster)
     if deployment is None:
         others = deployed_clusters(place.aws)
         hint = (
-            f"There is one for {join_first(others, _MOST_NAMED)}."
+            f"There is one for {join_first(others, MOST_NAMED)}."
             if others
             else "Deploy it, or check --region and --profile."
         )
         raise Unable(f"No backstop is deployed for the cluster {cluster} in {place.region}. {hint}")
-    kube = reach_cluster(target, place.aws, cluster)
+    kube = reach_cluster(place.target, place.aws, cluster)
     return replace(deployment, backstop=replace(deployment.backstop, cluster=Cluster(kube)))
 
 
@@ -75,21 +86,23 @@ def reach_cluster(target: Target, aws: Aws, cluster: str) -> Kube:
     return Kube(lambda: connection)
 
 
-def locate(target: Target, *, needs_settings: bool = False) -> Place:
-    if target.cluster is not None and not re.fullmatch(CLUSTER_NAME, target.cluster):
-        raise BadInput(f"--cluster: {target.cluster[:200]!a} is not a cluster's name, like prod")
-    if target.region is not None and not re.fullmatch(REGION_NAME, target.region):
-        raise BadInput(f"--region: {target.region[:200]!a} is not a Region, like us-east-1")
-    # With both flags, as mails and alarms print them, a broken file in this folder cannot stand in the way of a brake.
-    spelled_out = target.cluster and target.region and not needs_settings
-    cluster, settings = (target.cluster, None) if spelled_out else _read_config(target.cluster)
-    region = target.region or (settings.region if settings else None)
-    session = boto3.Session(profile_name=target.profile, region_name=region or os.environ.get("AWS_REGION") or None)
+def locate(choice: Choice) -> Place:
+    """Each place has a session of its own."""
+    target = choice.target
+    region = target.region or os.environ.get("AWS_REGION") or None
+    try:
+        session = boto3.Session(profile_name=target.profile or None, region_name=region)
+    except ProfileNotFound:
+        if not (choice.settings and target.profile and choice.settings.profile == target.profile):
+            raise
+        raise Unable(
+            f"Your AWS config lacks backstop.yaml's profile {target.profile}. Add it, or give --profile ('' for none)."
+        ) from None
     if not session.region_name:
         raise Unable("No AWS Region is set. Give --region, or set AWS_REGION.")
     if not re.fullmatch(REGION_NAME, session.region_name):
         raise Unable(f"{session.region_name[:200]!a}, from your environment or profile, is not a Region.")
-    return Place(Aws(session), cluster, settings)
+    return Place(Aws(session), replace(target, region=session.region_name), choice.settings)
 
 
 def only_backstop(place: Place) -> str:
@@ -98,7 +111,7 @@ def only_backstop(place: Place) -> str:
         raise Unable(f"No backstop is deployed in {place.region}. Deploy one, or check --region and --profile.")
     if len(clusters) > 1:
         raise BadInput(
-            f"{place.region} has several backstops; choose one with --cluster: {join_first(clusters, _MOST_NAMED)}"
+            f"{place.region} has several backstops; choose one with --cluster: {join_first(clusters, MOST_NAMED)}"
         )
     return clusters[0]
 
@@ -126,8 +139,7 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
             f"Use the release of gpu-backstop that deployed them. If they were edited: {RESTORE}"
         ) from None
     account = resources.state_machine_arn.split(":")[4]
-    if place.settings and place.settings.account not in (None, account):
-        raise Unable(f"backstop.yaml is for account {place.settings.account}, and your credentials are for {account}.")
+    place.check_account(account)
     backstop = connect(
         place.aws,
         policy,
@@ -141,18 +153,3 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
 
 def describe_cluster(aws: Aws, cluster: str) -> dict[str, Any]:
     return dict(aws.client("eks").describe_cluster(name=cluster)["cluster"])
-
-
-def _read_config(chosen: str | None) -> tuple[str | None, Settings | None]:
-    """The cluster, and what backstop.yaml says of it. The file may leave cluster and emails to `cdk deploy -c`."""
-    if (path := find_config()) is None:
-        return chosen, None
-    by_name = load_clusters(path)
-    if chosen and None in by_name:
-        by_name = load_clusters(path, {"cluster": chosen})
-    if chosen:
-        return chosen, by_name.get(chosen)
-    if len(by_name) > 1:
-        names = join_first([*map(str, by_name)], _MOST_NAMED)
-        raise BadInput(f"{path} has several clusters; choose one with --cluster: {names}")
-    return next(iter(by_name.items()))

@@ -1,9 +1,11 @@
 """Every check, in the order in which a deployment meets it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gpu_backstop_cli.checks import Grade, Result
-from gpu_backstop_cli.connect.deployment import deployed_clusters, find_deployment, locate, only_backstop
+from gpu_backstop_cli.connect.choice import choose_one
+from gpu_backstop_cli.connect.deployment import Place, deployed_clusters, find_deployment, locate, only_backstop
 from gpu_backstop_cli.doctor import access, egress, first_line, mail, marks, network, rules, stack, status_checks
 from gpu_backstop_cli.doctor.subject import NotDeployed, Subject, Verdict
 from gpu_backstop_cli.failures import FAILURES, explain_failure
@@ -38,10 +40,14 @@ CHECKS: dict[str, Callable[[Subject], Verdict]] = {
 
 
 def find_subject(target: Target) -> Subject:
-    place = locate(target, needs_settings=True)
+    return subject_at(locate(choose_one(target, needs_settings=True)))
+
+
+def subject_at(place: Place) -> Subject:
     if not (place.cluster or deployed_clusters(place.aws)):
         raise BadInput(f"No backstop is deployed in {place.region} yet. Name the cluster with --cluster.")
     cluster = place.cluster or only_backstop(place)
+    target = replace(place.target, cluster=cluster)
     return Subject(target, place.aws, cluster, place.settings, find_deployment(place, cluster))
 
 

@@ -38,7 +38,7 @@ class NotDeployed(Exception):
 
 @dataclass
 class Subject:
-    target: Target
+    target: Target  # with backstop.yaml's profile, so that advice carries it
     aws: Aws
     cluster: str
     settings: Settings | None
