@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import typer
 from botocore import exceptions as botocore
@@ -30,6 +31,7 @@ _CLUSTER_SAYS = {
     ReadFailureCause.UNTRUSTED: "The cluster's certificate is not signed by its CA",
     ReadFailureCause.NO_CLUSTER: "EKS does not describe the cluster",
 }
+_about = ContextVar("about", default="")
 
 
 @contextmanager
@@ -51,7 +53,7 @@ def logs_as_lines() -> Iterator[None]:
         if record.levelno >= logging.WARNING:
             error = record.exc_info[1] if record.exc_info else None
             why = explain_failure(error) if isinstance(error, Exception) else getattr(record, "why", "")
-            warn(": ".join(filter(None, (record.getMessage(), why))))
+            warn(": ".join(filter(None, (_about.get(), record.getMessage(), why))))
         return False
 
     logger.addFilter(divert)
@@ -59,6 +61,16 @@ def logs_as_lines() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(divert)
+
+
+@contextmanager
+def warning_about(cluster: str) -> Iterator[None]:
+    """Several clusters are read at once, so each one's warnings start with its name."""
+    token = _about.set(cluster)
+    try:
+        yield
+    finally:
+        _about.reset(token)
 
 
 def for_each_node(names: Sequence[str], act: Callable[[str], None]) -> None:

@@ -38,8 +38,8 @@ def choose_one(target: Target, *, needs_settings: bool = False) -> Choice:
     return _only(target, listed) if has_profile else Choice(target)
 
 
-def choose_all(target: Target) -> list[Choice]:
-    """A single choice, which may name no cluster, stands for its whole Region."""
+def choose_several(target: Target) -> list[Choice]:
+    """For --all. There are none unless the file lists several."""
     if target.cluster is not None:
         raise BadInput("Give either --all or --cluster.")
     if target.uses_kubeconfig:
@@ -47,7 +47,7 @@ def choose_all(target: Target) -> list[Choice]:
     _check_flags(target)
     listed = _in_file(target)
     if len(listed) < 2:
-        return [_only(target, listed)]
+        return []
     kept = _agreeing(target, listed)
     if not kept:
         raise BadInput(printable(f"No cluster in backstop.yaml goes with {target.flags}."))
@@ -70,11 +70,11 @@ def _in_file(target: Target) -> dict[str | None, Settings]:
         return listed
     if None in listed and MARK not in chosen:
         return load_clusters(path, {"cluster": chosen})
-    named = {label: one for label, one in listed.items() if label and chosen in (label, one.cluster)}
+    named = {label: one for label, one in listed.items() if chosen in (label, one.cluster)}
     if MARK in chosen and not named:
         known = f"; it has {join_first([*filter(None, listed)], MOST_NAMED)}" if any(listed) else ""
         raise BadInput(printable(f"--cluster: backstop.yaml has no {chosen[:200]}{known}"))
-    return {**named}
+    return named
 
 
 def _agreeing(target: Target, listed: dict[str | None, Settings]) -> dict[str | None, Settings]:

@@ -108,12 +108,16 @@ def locate(choice: Choice) -> Place:
 def only_backstop(place: Place) -> str:
     clusters = deployed_clusters(place.aws)
     if not clusters:
-        raise Unable(f"No backstop is deployed in {place.region}. Deploy one, or check --region and --profile.")
+        raise none_deployed(place)
     if len(clusters) > 1:
         raise BadInput(
             f"{place.region} has several backstops; choose one with --cluster: {join_first(clusters, MOST_NAMED)}"
         )
     return clusters[0]
+
+
+def none_deployed(place: Place) -> Unable:
+    return Unable(f"No backstop is deployed in {place.region}. Deploy one, or check --region and --profile.")
 
 
 def deployed_clusters(aws: Aws) -> list[str]:

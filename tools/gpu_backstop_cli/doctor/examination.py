@@ -1,9 +1,9 @@
 """Every check, in the order in which a deployment meets it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from gpu_backstop_cli.checks import Grade, Result
+from gpu_backstop_cli.checks import Grade, Result, exit_code
 from gpu_backstop_cli.connect.choice import choose_one
 from gpu_backstop_cli.connect.deployment import Place, deployed_clusters, find_deployment, locate, only_backstop
 from gpu_backstop_cli.doctor import access, egress, first_line, mail, marks, network, rules, stack, status_checks
@@ -62,3 +62,14 @@ def examine(subject: Subject) -> list[Result]:
             verdict = Verdict(Grade.UNKNOWN, f"Could not be checked. {explain_failure(error)}")
         results.append(Result(name, verdict.status, verdict.detail, verdict.fix))
     return results
+
+
+def examination_json(subject: Subject, results: list[Result]) -> dict[str, object]:
+    return {
+        "ok": not exit_code(results),
+        "cluster": subject.cluster,
+        "account": subject.account,
+        "region": subject.target.region,
+        "deployed": bool(subject.found),
+        "checks": [*map(asdict, results)],
+    }

@@ -52,6 +52,16 @@ class Subject:
         return self.found
 
     @property
+    def account(self) -> str | None:
+        """Unknown if nothing is deployed and STS does not answer."""
+        if self.found:
+            return self.found.backstop.site.account
+        try:
+            return self.aws.client("sts").get_caller_identity()["Account"]
+        except FAILURES:
+            return None
+
+    @property
     def policy(self) -> Policy:
         if self.found:
             return self.found.backstop.policy

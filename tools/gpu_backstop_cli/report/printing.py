@@ -12,8 +12,10 @@ import typer
 from gpu_backstop.core.durations import format_duration
 from gpu_backstop.core.wording import count, dollars
 from gpu_backstop_cli.output import columns
-from gpu_backstop_cli.report.rows import EVIDENCE_COLUMNS, SUSPECT_COLUMNS, Row, Sums, Total
+from gpu_backstop_cli.report.rows import EVIDENCE_COLUMNS, SUM_COLUMNS, SUSPECT_COLUMNS, Row, Sums, Total
 from gpu_backstop_config.validation_errors import printable
+
+RawJson = dict[str, "msgspec.Raw | list[msgspec.Raw] | list[RawJson]"]
 
 _TIMES = ("from", "to", "incident", "would_remove_at")  # written by us
 _ONLY_FOR_PROGRAMS = ("machine", "to", "basis", "receipt", "would_remove_at", *EVIDENCE_COLUMNS)
@@ -24,16 +26,22 @@ def in_json(value: object) -> msgspec.Raw:
     return msgspec.Raw(json.dumps(value))
 
 
-def write_json(report: Mapping[str, msgspec.Raw | list[msgspec.Raw]]) -> None:
+def each_in_json(values: Mapping[str, object]) -> RawJson:
+    return {key: in_json(value) for key, value in values.items()}
+
+
+def write_json(report: RawJson) -> None:
     """Indented by msgspec: `json` would take longer for that than all the rest of a large report."""
     typer.echo(msgspec.json.format(msgspec.json.encode(report), indent=2), nl=False)
     typer.echo()
 
 
-def write_csv(names: Sequence[str], rows: Sequence[Row]) -> None:
+def write_csv(names: Sequence[str], rows: Sequence[Row], of_each: Mapping[str, str]) -> None:
+    """`of_each` are last columns that every row shares."""
+    shared = [*map(_as_text, of_each.values())]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows([row[name] if name in _TIMES else _as_text(row[name]) for name in names] for row in rows)
+    writer.writerow([*names, *of_each])
+    writer.writerows([row[name] if name in _TIMES else _as_text(row[name]) for name in names] + shared for row in rows)
 
 
 def _as_text(cell: object) -> object:
@@ -59,12 +67,12 @@ def _cell(name: str, value: str | float | None) -> str:
     if isinstance(value, str):
         return value or "-"
     if value is None:
-        return "unknown" if name.endswith("usd") else "-"
+        return "unknown" if name in SUM_COLUMNS else "-"
     return dollars(value) if name.endswith("usd") else f"{value:,.0f}"
 
 
-def describe_total(total: Total) -> list[str]:
-    return [*_describe_failed(total.failed), *_describe_suspect(total.suspect)]
+def describe_total(total: Total, flag_for_bases: str = "--csv") -> list[str]:
+    return [*_describe_failed(total.failed, flag_for_bases), *_describe_suspect(total.suspect)]
 
 
 def _describe_suspect(total: Sums) -> list[str]:
@@ -75,12 +83,13 @@ def _describe_suspect(total: Sums) -> list[str]:
     return [f"Not counted, since `suspect` nodes may be working: {format_duration(total.failed_for)}, {cost}."]
 
 
-def _describe_failed(total: Sums) -> list[str]:
+def _describe_failed(total: Sums, flag_for_bases: str) -> list[str]:
     if not total.failures:
         return ["No failures."]
     lines = [f"{count(total.failures, 'failure')}, {format_duration(total.failed_for)} of failed node time."]
     if total.usd:
-        lines.append(f"{dollars(total.usd)} was billed while failed (an estimate; --csv has the basis of each price).")
+        estimate = f"an estimate; {flag_for_bases} has the basis of each price"
+        lines.append(f"{dollars(total.usd)} was billed while failed ({estimate}).")
     if total.idle_usd:
         lines.append(f"{dollars(total.idle_usd)} of reserved capacity stood idle, and would have billed either way.")
     if total.unpriced:

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from datetime import datetime, timedelta
+from operator import add
 
 from gpu_backstop.backstop import Backstop
 from gpu_backstop.core.failures.failure import Failure
@@ -52,6 +53,9 @@ class Sums:
         self.idle_usd += idle_usd or 0
         self.unpriced += usd is None
 
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*map(add, astuple(self), astuple(other)))
+
     def known(self, usd: float) -> float | None:
         """If nothing in it has a price, its dollars are unknown, not zero."""
         return None if 0 < self.unpriced == self.failures else round(usd, 2)
@@ -64,6 +68,9 @@ class Total:
 
     def add(self, failure: Failure) -> None:
         (self.suspect if failure.is_suspect else self.failed).add(failure)
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.failed + other.failed, self.suspect + other.suspect)
 
     def row(self) -> Row:
         failed, suspect = self.failed, self.suspect

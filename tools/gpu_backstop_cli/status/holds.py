@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpu_backstop.adapters.ec2 import Ec2Error
-from gpu_backstop.backstop import Backstop
+from gpu_backstop.backstop import Backstop, logger
 from gpu_backstop.core.health.holds import HOLD_UNTIL, Hold, HoldSource, holds_on_instance
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.mail.listing import describe_hold
-from gpu_backstop_cli.exits import warn
 from gpu_backstop_cli.output import stamp, utc
 
 
@@ -51,6 +50,6 @@ def healthy_holds(backstop: Backstop, state: LedgerState, now: datetime) -> Heal
         found += [(one.hostname or one.id, one.id, hold) for one in tagged for hold in holds_on_instance(one.tags)]
     except Ec2Error as error:
         tags_error = str(error)
-        warn(f"cannot read holds by tag: {error}")
+        logger.warning("cannot read holds by tag", why=tags_error)
     active = [(name, key, hold) for name, key, hold in found if key not in failed and hold.is_active(now)]
     return HealthyHolds(sorted(active, key=lambda entry: entry[:2]), tags_error)

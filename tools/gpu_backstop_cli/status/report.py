@@ -36,6 +36,32 @@ class Status:
         ]
         self.probe_problems = probe_problems(state.probe, self._now)
 
+    @property
+    def bill(self) -> Bill:
+        return self._failed.bill
+
+    @property
+    def failed(self) -> int:
+        return len(self._failed.records)
+
+    @property
+    def in_scope(self) -> int | None:
+        return self._state.probe.in_scope if self._state.probe.last_seen else None
+
+    @property
+    def remarks(self) -> list[str]:
+        """A few words for each thing that `show` would dwell on."""
+        state = self._state
+        applies = {
+            f"incident {state.incident.id}": state.incident.opened_at,
+            count(len(self._pages), "page"): self._pages,
+            "dry run": self._policy.dry_run,
+            "paused": state.active_pause(self._now),
+            "breaker tripped": self._policy.breaker.enabled and state.breaker.tripped_at,
+            **{f"{churn.pool} {'capped' if churn.is_capped else 'churns'}": True for churn in self._churns},
+        }
+        return [remark for remark, does in applies.items() if does]
+
     def as_json(self) -> dict[str, object]:
         state, failed, incident = self._state, self._failed, self._state.incident
         pause = state.active_pause(self._now)
@@ -65,7 +91,7 @@ class Status:
             "dry_run": self._policy.dry_run,
             "pause": {"until": stamp(pause.until), "by": pause.by or None} if pause else None,
             "breaker": breaker_json(state, self._policy.breaker, self._now),
-            "in_scope": state.probe.in_scope if state.probe.last_seen else None,
+            "in_scope": self.in_scope,
             "nodes": [failed.node_json(record, failed.describe_fate) for record in failed.records],
             "holds_on_healthy_nodes": self._holds.as_json(),
             **pools_json(self._churns),
