@@ -45,7 +45,7 @@ def read_settings(context: Mapping[str, Any]) -> dict[str, Settings]:
 def within_reach(clusters: Mapping[str, Settings], account: str | None) -> dict[str, Settings]:
     """The CDK cannot switch profile, so a cluster that names one is left to a run with its account's credentials.
 
-    The CDK itself deploys no stack to an account other than its own, which is why such a cluster must name that too.
+    Such a cluster must name its account too: the CDK then refuses to deploy the stack to any other.
     """
     of_a_profile = {label: settings for label, settings in clusters.items() if settings.profile}
     if unpinned := [label for label, settings in of_a_profile.items() if not settings.account]:

@@ -1,4 +1,4 @@
-"""`doctor --all`: a line for each cluster. Repairs are left to one cluster's `doctor`, as kubectl's name no cluster."""
+"""`doctor --all`: a line for each cluster. It prints no repairs, as kubectl would apply them all to one cluster."""
 
 from dataclasses import dataclass
 
