@@ -1,4 +1,7 @@
-"""The failures that the trace cannot hold. Times are minutes."""
+"""The failures that the trace cannot hold. Times are minutes.
+
+Each kind's episodes were fixed before its first run, so that none is tuned to a result.
+"""
 
 from dataclasses import replace
 from itertools import product

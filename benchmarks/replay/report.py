@@ -1,4 +1,4 @@
-"""The result as Markdown. docs/replay.md holds all of it but the other measures."""
+"""The result as Markdown. docs/replay.md holds the tables that come before "Other measures"."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,12 +27,14 @@ def report(faults: Sequence[Fault], outcome: Outcome, results: Mapping[Kind, Res
     paragraphs = [
         f"Modelled. Of the trace's {len(faults):,} faults, {symptoms[Symptom.SILENT]:,} are taken as silent nodes and "
         f"{symptoms[Symptom.BROKEN_GPU]:,} as broken GPUs (model-labelled).",
-        _with_targets(of_failed, _BILLED, _billed, results),
-        _with_targets(of_working, _DESTROYED, _destroyed, results),
-        _pages(scores),
+        _by_kind(of_failed, _BILLED, _billed),
+        _by_kind(of_working, _DESTROYED, _destroyed),
         "### What the results depend on",
         *_sweeps(outcome),
         "### Other measures",
+        _table(["Kind", "Target, over the count alarm"], ([kind, _target(one)] for kind, one in results.items())),
+        _pages(scores),
+        _checkpoints(outcome),
         _by_kind(of_working, _BILLED, _billed),
         _by_kind(of_failed, _DESTROYED, _destroyed),
         _by_kind(scores, "Mails that ask for action (all mails)", _mails),
@@ -44,10 +46,6 @@ def report(faults: Sequence[Fault], outcome: Outcome, results: Mapping[Kind, Res
 def _sweeps(outcome: Outcome) -> list[str]:
     rebooted = outcome.by_reboot_cure.values()
     return [
-        _table(
-            ["Defaults, by the length of a checkpoint", *(f"{minutes} min" for minutes in outcome.by_checkpoint)],
-            [["Partitions: working nodes destroyed", *map(_destroyed, outcome.by_checkpoint.values())]],
-        ),
         _table(
             ["Defaults, by the share of nodes that", *(f"{share:.0%}" for share in SHARES)],
             [
@@ -64,9 +62,11 @@ def _sweeps(outcome: Outcome) -> list[str]:
     ]
 
 
-def _with_targets(scores: Scores, measure: str, say: _Say, results: Mapping[Kind, Result]) -> str:
-    rows = ([kind, *map(say, of_kind.values()), _target(results.get(kind))] for kind, of_kind in scores.items())
-    return _table([measure, *Entrant, "Target, over the count alarm"], rows)
+def _checkpoints(outcome: Outcome) -> str:
+    return _table(
+        ["Defaults, by the length of a checkpoint", *(f"{minutes} min" for minutes in outcome.by_checkpoint)],
+        [["Partitions: working nodes destroyed", *map(_destroyed, outcome.by_checkpoint.values())]],
+    )
 
 
 def _pages(scores: Scores) -> str:
@@ -80,8 +80,8 @@ def _pages(scores: Scores) -> str:
     return _table(["Pages", *BACKSTOPS, "Target"], rows)
 
 
-def _target(result: Result | None) -> str:
-    return f"{result.verdict}: {result.measure} {result.measured}, {result.target}" if result else ""
+def _target(result: Result) -> str:
+    return f"{result.verdict}: {result.measure} {result.measured}, {result.target}"
 
 
 def _by_kind(scores: Scores, measure: str, say: _Say) -> str:

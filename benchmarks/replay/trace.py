@@ -16,7 +16,8 @@ SERVERS = 400
 HOUR = 60
 DAY = 24 * HOUR
 WHERE_TO_GET_IT = "The trace is fault_trace.json in https://github.com/stepfun-ai/InfiniteHBD-Trace (Apache-2.0)."
-# Model-labelled: the descriptions that suggest a kubelet that no longer reports.
+# Model-labelled: the descriptions that suggest a kubelet that no longer reports. Fans, cables and unknown causes are
+# left out, since nothing says that Kubernetes would see them.
 _SILENT = (
     "Kubelet Date Absent",
     "Motherboard Failed",

@@ -28,7 +28,8 @@ def test_a_trace_becomes_tables_and_a_chart_and_a_missed_target_fails(tmp_path, 
 
     assert result.exit_code == 0
     assert result.stdout.startswith("Modelled")
-    assert "| Silent nodes, repair off | 6.0 | 0.8 | 0.8 | 0.8 | met: defaults 1.00, at most 1.1 |" in result.stdout
+    assert "| Silent nodes, repair off | 6.0 | 0.8 | 0.8 | 0.8 |" in result.stdout
+    assert "| Silent nodes, repair off | met: defaults 1.00, at most 1.1 |" in result.stdout
     assert "| Silent nodes, repair off | 0 | 1 | 0 (2) | 0 (2) |" in result.stdout
     bars = ElementTree.parse(tmp_path / "chart.svg").findall("{*}rect")[9:13]
     assert [int(bar.get("width")) for bar in bars] == [150, 19, 19, 19]  # 360, 46, 46 and 46 minutes
