@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from gpu_backstop.resource_names import DeployTool
 from gpu_backstop.settings import Settings
 from gpu_backstop_cdk.bundle import BundlingFailed
 from gpu_backstop_cdk.synthesis import NO_BUNDLING
@@ -43,27 +44,29 @@ def read_settings(context: Mapping[str, Any]) -> dict[str, Settings]:
 
 
 def within_reach(clusters: Mapping[str, Settings], account: str | None) -> dict[str, Settings]:
-    """The CDK cannot switch profile, so a cluster that names one is left to a run with its account's credentials.
-
-    Such a cluster must name its account too: the CDK then refuses to deploy the stack to any other.
-    """
-    of_a_profile = {label: settings for label, settings in clusters.items() if settings.profile}
-    if unpinned := [label for label, settings in of_a_profile.items() if not settings.account]:
-        why = "cdk deploy cannot switch profile, and would use whichever account your credentials are for"
-        raise BadInput(printable(f"{', '.join(unpinned)}: account is required beside profile: {why}"))
-    elsewhere = {
-        label: printable(
-            f"{label} is left out: it is in account {settings.account}, and your credentials are for {account}. "
-            f"It needs --profile {shlex.quote(str(settings.profile))}"
-        )
-        for label, settings in of_a_profile.items()
-        if account not in (None, settings.account)
-    }
-    if elsewhere and len(elsewhere) == len(clusters):
-        raise BadInput("\n".join(elsewhere.values()))
-    for line in elsewhere.values():
+    """The clusters that this run may deploy. It says which it leaves out, and fails if that is all of them."""
+    reasons = {label: _why_left_out(label, settings, account) for label, settings in clusters.items()}
+    left_out = [printable(f"{label} is left out: {why}") for label, why in reasons.items() if why]
+    if left_out and len(left_out) == len(clusters):
+        raise BadInput("\n".join(left_out))
+    for line in left_out:
         print(line, file=sys.stderr)
-    return {label: settings for label, settings in clusters.items() if label not in elsewhere}
+    return {label: settings for label, settings in clusters.items() if not reasons[label]}
+
+
+def _why_left_out(label: str, settings: Settings, account: str | None) -> str | None:
+    """The CDK cannot switch profile. But it deploys a stack to no account other than the one that the stack names."""
+    if settings.deploy_with is DeployTool.TERRAFORM:
+        return "it has `deploy_with: terraform`. It needs `gpu-backstop export terraform`"
+    if settings.profile and not settings.account:
+        why = "cdk deploy cannot switch profile, and would use whichever account your credentials are for"
+        raise BadInput(printable(f"{label}: account is required beside profile: {why}"))
+    if settings.profile and account not in (None, settings.account):
+        return (
+            f"it is in account {settings.account}, and your credentials are for {account}. "
+            f"It needs --profile {shlex.quote(settings.profile)}"
+        )
+    return None
 
 
 def _synthesize() -> None:

@@ -10,6 +10,7 @@ from constructs import Construct
 
 from gpu_backstop.core.rbac import Actor
 from gpu_backstop.resource_names import (
+    DeployTool,
     ExtraMetrics,
     Resources,
     Variable,
@@ -45,6 +46,8 @@ class GpuBackstop(Construct):
 
     def __init__(self, scope: Construct, id: str, *, settings: Settings | None = None, **keys: Any) -> None:
         settings = _choose_settings(settings, keys)
+        if keys_left := ", ".join(settings.left_to_terraform):
+            raise BadInput(f"GpuBackstop: {keys_left}: `terraform` is a value only for `gpu-backstop export terraform`")
         _check_placement(cdk.Stack.of(scope), settings)
         policy = policy_json(settings.policy)
         super().__init__(scope, id)
@@ -62,6 +65,8 @@ class GpuBackstop(Construct):
             Variable.BUCKET: storage.bucket.bucket_name,
             Variable.TOPIC: mail.topic.topic_arn,
         }
+        if settings.deploy_with is not DeployTool.CDK:
+            environment[Variable.DEPLOY_WITH] = settings.deploy_with.value
         round_ = Round(
             self,
             "Round",
@@ -135,6 +140,7 @@ class GpuBackstop(Construct):
             round_role_arn=self.round_role.role_arn,
             cluster_access=self.settings.cluster_access,
             forwarder_logs={one.destination: one.logs.log_group_name for one in forwarders},
+            deploy_with=self.settings.deploy_with,
         )
         for id, name, value in (
             ("Resources", resources_parameter(self.settings.cluster), resources.model_dump_json()),
@@ -156,14 +162,15 @@ class GpuBackstopStack(cdk.Stack):
         }
         super().__init__(scope, id or stack_name(settings.cluster), **(defaults | props))
         self.backstop = GpuBackstop(self, "Backstop", settings=settings)
-        outputs = {f"Step{number}": step for number, step in enumerate(self._next_steps(), start=1)} | {
-            "Topic": self.backstop.topic.topic_arn,
-            "Receipts": self.backstop.bucket.bucket_name,
-            "ProbeRole": self.backstop.probe_role.role_arn,
-            "RoundRole": self.backstop.round_role.role_arn,
-        }
-        for name, value in outputs.items():
-            cdk.CfnOutput(self, name, value=value)
+        for number, step in enumerate(self._next_steps(), start=1):
+            cdk.CfnOutput(self, f"Step{number}", value=step, description="What to do after the first deploy.")
+        for name, value, description in (
+            ("Topic", self.backstop.topic.topic_arn, "The ARN of the topic that every mail goes to."),
+            ("Receipts", self.backstop.bucket.bucket_name, "The name of the bucket of receipts."),
+            ("ProbeRole", self.backstop.probe_role.role_arn, "The ARN of the probe's role."),
+            ("RoundRole", self.backstop.round_role.role_arn, "The ARN of the round's role."),
+        ):
+            cdk.CfnOutput(self, name, value=value, description=description)
 
     def _next_steps(self) -> list[str]:
         """The subscription comes first: the first probe that can see mails about the nodes that are already failed."""
@@ -177,11 +184,16 @@ class GpuBackstopStack(cdk.Stack):
             steps += [f"Map ProbeRole to the group {Actor.PROBE.group} and RoundRole to {Actor.ROUND.group}"]
         if settings.cluster_access != "admin" or settings.policy.removes_nodes:
             why = "Apply the admission policy" if settings.cluster_access == "admin" else "Let the backstop in"
-            steps += [
-                f"{why}: aws ssm get-parameter --name {rbac_parameter(settings.cluster)} "
-                f"--region {self.region} --query Parameter.Value --output text | kubectl apply -f -"
-            ]
+            steps += [f"{why}: {self._apply_rbac()}"]
         return [*steps, f"Check it all: gpu-backstop doctor {where}"]
+
+    def _apply_rbac(self) -> str:
+        if self.backstop.settings.deploy_with is DeployTool.TERRAFORM:
+            return "apply this module's rbac submodule too"
+        return (
+            f"aws ssm get-parameter --name {rbac_parameter(self.backstop.settings.cluster)} "
+            f"--region {self.region} --query Parameter.Value --output text | kubectl apply -f -"
+        )
 
 
 def stack_name(cluster: str) -> str:

@@ -107,10 +107,10 @@ def cached_archive(cache: Path, target: Target = LAMBDA) -> Archive:
     return Archive(path, has_bytecode)
 
 
-def no_bytecode_advice() -> str:
+def no_bytecode_advice(verb: str) -> str:
     return (
         f"No Python {LAMBDA.python} here to compile the functions with. They work all the same, but their cold starts "
-        f"are slower. To mend that, run `{uv.find_uv_bin()} python install {LAMBDA.python}` and deploy again."
+        f"are slower. To mend that, run `{uv.find_uv_bin()} python install {LAMBDA.python}` and {verb} again."
     )
 
 

@@ -39,6 +39,7 @@ def add_access_entry(function: Function, actor: Actor, settings: Settings) -> No
 def connect_to_vpc(scope: Construct, vpc: Vpc, functions: Sequence[Function]) -> None:
     """By ids alone. Looking the VPC up would need credentials at synthesis."""
     groups = list(vpc.security_groups) or [_make_security_group(scope, vpc)]
+    first_group = cdk.Fn.select(0, groups) if cdk.Token.is_unresolved(groups) else groups[0]
     for function in functions:
         resource = cast("lambda_.CfnFunction", function.function.node.default_child)
         resource.vpc_config = lambda_.CfnFunction.VpcConfigProperty(
@@ -51,7 +52,7 @@ def connect_to_vpc(scope: Construct, vpc: Vpc, functions: Sequence[Function]) ->
             "ToTheCluster",
             description="gpu-backstop reads the Kubernetes API",
             group_id=vpc.cluster_security_group,
-            source_security_group_id=groups[0],
+            source_security_group_id=first_group,
             ip_protocol="tcp",
             from_port=_HTTPS,
             to_port=_HTTPS,

@@ -25,7 +25,7 @@ def function_code(stack: cdk.Stack) -> lambda_.Code:
     stage = cdk.Stage.of(stack)
     built = bundle.cached_archive(Path(stage.asset_outdir if stage else "cdk.out"))
     if not built.has_bytecode:
-        cdk.Annotations.of(stack).add_info(bundle.no_bytecode_advice())
+        cdk.Annotations.of(stack).add_info(bundle.no_bytecode_advice("deploy"))
     return lambda_.Code.from_asset(str(built.path))
 
 

@@ -26,7 +26,7 @@ from gpu_backstop.core.costs.pricing import PriceBook
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.site import Site
-from gpu_backstop.resource_names import failures_table
+from gpu_backstop.resource_names import DeployTool, failures_table
 
 logger = Logger(service="gpu-backstop")
 
@@ -53,13 +53,15 @@ class Backstop:
         return PriceBook(self.policy, self.site.region, state.quotes)
 
 
-def connect(aws: Aws, policy: Policy, *, table: str, bucket: str, topic_arn: str, account: str) -> Backstop:
+def connect(
+    aws: Aws, policy: Policy, *, table: str, bucket: str, topic_arn: str, account: str, deploy_with: DeployTool
+) -> Backstop:
     """Nothing is called until it is used."""
     region = aws.session.region_name
     partition = topic_arn.split(":")[1]
     return Backstop(
         policy=policy,
-        site=Site(policy.cluster, account, region, table, bucket, policy.dry_run),
+        site=Site(policy.cluster, account, region, table, bucket, policy.dry_run, deploy_with),
         cluster=Cluster(Kube(lambda: connect_to_eks(aws, policy.cluster))),
         instances=Instances(aws, policy.cluster),
         ledger=Ledger(Table(aws, table)),

@@ -26,6 +26,7 @@ from gpu_backstop.resource_names import (
     FIRE_DRILL_REASON,
     METRIC_DIMENSION,
     METRIC_NAMESPACE,
+    DeployTool,
     Destination,
     Metric,
     Variable,
@@ -124,11 +125,14 @@ class _Environment:
     table: str
     bucket: str
     topic: str
+    deploy_with: DeployTool
 
     @classmethod
     def read(cls, context: LambdaContext) -> "_Environment":
         names = (Variable.POLICY, Variable.TABLE, Variable.BUCKET, Variable.TOPIC)
-        return cls(context.invoked_function_arn, *(os.environ[name] for name in names))
+        policy, table, bucket, topic = (os.environ[name] for name in names)
+        deploy_with = DeployTool(os.environ.get(Variable.DEPLOY_WITH, DeployTool.CDK))
+        return cls(context.invoked_function_arn, policy, table, bucket, topic, deploy_with)
 
 
 @lru_cache(maxsize=2)
@@ -142,6 +146,7 @@ def _connect(environment: _Environment) -> tuple[Aws, Backstop]:
         bucket=environment.bucket,
         topic_arn=environment.topic,
         account=environment.function.split(":")[4],
+        deploy_with=environment.deploy_with,
     )
 
 

@@ -38,6 +38,13 @@ class Destination(StrEnum):
         return f"{self}-failed"
 
 
+class DeployTool(StrEnum):
+    """What deploys the stack, and so what advice on repairing it must name."""
+
+    CDK = "cdk"
+    TERRAFORM = "terraform"
+
+
 class Watchdog(StrEnum):
     """The alarms that watch the backstop itself."""
 
@@ -115,6 +122,7 @@ class Variable(StrEnum):
     BUCKET = "BACKSTOP_BUCKET"
     STATE_MACHINE = "BACKSTOP_STATE_MACHINE"  # the probe only
     METRICS = "BACKSTOP_METRICS"  # the probe only; one of `ExtraMetrics`, if any are asked for
+    DEPLOY_WITH = "BACKSTOP_DEPLOY_WITH"  # unset for the CDK
     CLUSTER = "BACKSTOP_CLUSTER"  # this and the next two are all that a forwarder has
     DESTINATION = "BACKSTOP_DESTINATION"
     SECRET = "BACKSTOP_SECRET"  # its ARN
@@ -153,3 +161,4 @@ class Resources(BaseModel):
     round_role_arn: str
     cluster_access: str
     forwarder_logs: dict[Destination, str] = {}  # the log group of each
+    deploy_with: DeployTool = DeployTool.CDK

@@ -1,18 +1,21 @@
 """Every key of backstop.yaml: the policy, and the keys that only shape the stack."""
 
 import re
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from gpu_backstop.core.policy import Duration, Policy, Section
-from gpu_backstop.resource_names import Destination
+from gpu_backstop.resource_names import DeployTool, Destination
 
 MAX_EMAILS = 50
 MAX_TAGS = 45  # AWS allows 50, and some services count CloudFormation's own
 _CDK_TOKEN = "${Token["  # stands for a value of the user's own CDK app that is unknown until deployment
+_ARN_KEYS = ("topic_arn", "kms_key_arn", *map(str, Destination))
 _TAG_TEXT = r"[\w .:/=+@-]"
+FROM_TERRAFORM = "terraform"  # in place of an id or ARN that the Terraform module is to be given as a variable
 
 
 def _shaped(pattern: str, what: str, *, quoting: bool = True) -> AfterValidator:
@@ -22,6 +25,21 @@ def _shaped(pattern: str, what: str, *, quoting: bool = True) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+@dataclass(frozen=True)
+class Identifier:
+    """The form of an id or ARN that Terraform may make. The module's variables are checked against it too."""
+
+    pattern: str
+    what: str
+
+    def check(self, *, quoting: bool = True) -> AfterValidator:
+        return _shaped(f"{FROM_TERRAFORM}|{self.pattern}", self.what, quoting=quoting)
+
+
+def _is_known(arn: str) -> bool:
+    return arn != FROM_TERRAFORM and _CDK_TOKEN not in arn
 
 
 def _split(value: object) -> object:
@@ -37,6 +55,19 @@ def _without_repeats(values: tuple[str, ...]) -> tuple[str, ...]:
 
 REGION_NAME = r"[a-z]{2,4}(-[a-z]+)+-[0-9]"
 _ARN = r"arn:aws[a-z-]*"
+VPC_ID = Identifier(r"vpc-[0-9a-f]{8,17}", "a VPC id, like vpc-0123456789abcdef0")
+SUBNET_ID = Identifier(r"subnet-[0-9a-f]{8,17}", "a subnet id, like subnet-0123456789abcdef0")
+GROUP_ID = Identifier(r"sg-[0-9a-f]{8,17}", "a security group id, like sg-0123456789abcdef0")
+TOPIC_ARN = Identifier(
+    rf"{_ARN}:sns:{REGION_NAME}:[0-9]{{12}}:[\w-]{{1,256}}", "the ARN of a standard (not FIFO) SNS topic"
+)
+KEY_ARN = Identifier(
+    rf"{_ARN}:kms:{REGION_NAME}:[0-9]{{12}}:key/[\w-]{{1,64}}", "the ARN of a KMS key (an alias will not do)"
+)
+SECRET_ARN = Identifier(
+    rf"{_ARN}:secretsmanager:{REGION_NAME}:[0-9]{{12}}:secret:[\w/+=.@-]{{1,512}}-[A-Za-z0-9]{{6}}",
+    "the whole ARN of a Secrets Manager secret, with its last six characters",
+)
 
 Email = Annotated[str, _shaped(r"[!#-'*+\-./0-9=?A-Z^-~]{1,64}@([A-Za-z0-9-]{1,63}\.){1,8}[\w-]{2,63}", "an address")]
 Account = Annotated[
@@ -44,25 +75,12 @@ Account = Annotated[
 ]
 Region = Annotated[str, _shaped(REGION_NAME, "a region, like us-east-1")]
 Profile = Annotated[str, _shaped(r"[^\s\x00-\x1f\x7f-][^\x00-\x1f\x7f]{0,199}", "the name of an AWS profile")]
-VpcId = Annotated[str, _shaped(r"vpc-[0-9a-f]{8,17}", "a VPC id, like vpc-0123456789abcdef0")]
-SubnetId = Annotated[str, _shaped(r"subnet-[0-9a-f]{8,17}", "a subnet id, like subnet-0123456789abcdef0")]
-GroupId = Annotated[str, _shaped(r"sg-[0-9a-f]{8,17}", "a security group id, like sg-0123456789abcdef0")]
-TopicArn = Annotated[
-    str, _shaped(rf"{_ARN}:sns:{REGION_NAME}:[0-9]{{12}}:[\w-]{{1,256}}", "the ARN of a standard (not FIFO) SNS topic")
-]
-KeyArn = Annotated[
-    str,
-    _shaped(rf"{_ARN}:kms:{REGION_NAME}:[0-9]{{12}}:key/[\w-]{{1,64}}", "the ARN of a KMS key (an alias will not do)"),
-]
-SecretArn = Annotated[
-    str,
-    # What was given is not repeated: it may be the secret itself.
-    _shaped(
-        rf"{_ARN}:secretsmanager:{REGION_NAME}:[0-9]{{12}}:secret:[\w/+=.@-]{{1,512}}-[A-Za-z0-9]{{6}}",
-        "the whole ARN of a Secrets Manager secret, with its last six characters",
-        quoting=False,
-    ),
-]
+VpcId = Annotated[str, VPC_ID.check()]
+SubnetId = Annotated[str, SUBNET_ID.check()]
+GroupId = Annotated[str, GROUP_ID.check()]
+TopicArn = Annotated[str, TOPIC_ARN.check()]
+KeyArn = Annotated[str, KEY_ARN.check()]
+SecretArn = Annotated[str, SECRET_ARN.check(quoting=False)]  # what was given may be the secret itself
 RolePath = Annotated[str, _shaped(r"(?a:/([\w+=,.@-]{1,64}/){1,7})", "an IAM path, like /platform/")]
 RolePrefix = Annotated[
     str, _shaped(r"(?a:[\w+=,.@-]{1,24})", "a start of a role's name: up to 24 letters, digits and _+=,.@-")
@@ -101,6 +119,8 @@ class Vpc(Section):
             raise ValueError("subnets must list 1 to 16 subnets")
         if len(self.security_groups) > 5:
             raise ValueError("security_groups may list at most 5 groups")
+        if any(FROM_TERRAFORM in ids and len(ids) > 1 for ids in (self.subnets, self.security_groups)):
+            raise ValueError(f"`{FROM_TERRAFORM}` stands for a whole list, so it cannot be listed beside ids")
         if not self.security_groups and not self.id:
             raise ValueError("give security_groups, or the VPC's id so that the stack can make one")
         return self
@@ -116,6 +136,10 @@ class Settings(Policy):
     region: Region | None = Field(default=None, description="The cluster's region. By default, your profile's.")
     profile: Profile | None = Field(
         default=None, description="The AWS profile by which the commands reach the cluster's account."
+    )
+    deploy_with: DeployTool = Field(
+        default=DeployTool.CDK,
+        description="`terraform` makes `cdk deploy` leave the cluster out, and `doctor` ask for no CDK bootstrap.",
     )
     cluster_access: Literal["rbac", "admin", "manual"] = Field(
         default="rbac",
@@ -191,13 +215,20 @@ class Settings(Policy):
     @property
     def accounts(self) -> dict[str, str]:
         """Of each ARN that must be in the cluster's account, by its key."""
-        return {str(key): arn.split(":")[4] for key, arn in self.secrets.items() if _CDK_TOKEN not in arn}
+        return {str(key): arn.split(":")[4] for key, arn in self.secrets.items() if _is_known(arn)}
 
     @property
     def regions(self) -> dict[str, str]:
         """Of each ARN that must be in the cluster's region, by its key."""
-        arns = {key: getattr(self, key) for key in ("topic_arn", "kms_key_arn", *map(str, Destination))}
-        return {key: arn.split(":")[3] for key, arn in arns.items() if arn and _CDK_TOKEN not in arn}
+        arns = {key: getattr(self, key) for key in _ARN_KEYS}
+        return {key: arn.split(":")[3] for key, arn in arns.items() if arn and _is_known(arn)}
+
+    @property
+    def left_to_terraform(self) -> list[str]:
+        """The keys whose value is `terraform`."""
+        own = {key: getattr(self, key) for key in _ARN_KEYS}
+        values = own | {f"vpc.{key}": value for key, value in self.vpc or ()}
+        return [key for key, value in values.items() if value in (FROM_TERRAFORM, (FROM_TERRAFORM,))]
 
     @property
     def secrets(self) -> dict[Destination, str]:

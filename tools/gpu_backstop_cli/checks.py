@@ -1,6 +1,5 @@
 """The results of `doctor` and `test`, and how they are reported."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,10 +26,6 @@ class Result:
     status: Grade
     detail: str = ""
     fix: Sequence[str] = ()
-
-
-def aws_command(region: str, *words: str) -> str:
-    return shlex.join(("aws", *words, "--region", region))
 
 
 def exit_code(results: Sequence[Result]) -> int:

@@ -130,6 +130,10 @@ class Target:
         given = {"--cluster": self.cluster, "--region": self.region, "--profile": self.profile}
         return shlex.join(word for flag, value in given.items() if value is not None for word in (flag, value))
 
+    def aws_command(self, *words: str) -> str:
+        profile = ("--profile", self.profile) if self.profile else ()
+        return shlex.join(("aws", *words, *profile, "--region", str(self.region)))
+
 
 def a_while(text: str) -> timedelta:
     try:

@@ -19,9 +19,14 @@ def rbac_objects(policy: Policy) -> list[dict[str, Any]]:
     return [found for actor in Actor for namespace in namespaces for found in _role(actor, namespace, policy)]
 
 
+def manifest_objects(policy: Policy) -> list[dict[str, Any]]:
+    """What Kubernetes before 1.30 does not know comes last."""
+    return [*rbac_objects(policy), *admission_objects(policy)]
+
+
 def rbac_manifest(policy: Policy) -> str:
-    """It must fit an SSM parameter's 4 KB. What Kubernetes before 1.30 does not know comes last."""
-    objects = [*rbac_objects(policy), *admission_objects(policy)]
+    """It must fit an SSM parameter's 4 KB."""
+    objects = manifest_objects(policy)
     return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, default_flow_style=None, width=_NO_FOLDING)
 
 

@@ -21,6 +21,7 @@ def with_settings(scenario: Scenario, settings: Settings) -> Scenario:
         "permissions_boundary",
         "role_path",
         "role_name_prefix",
+        *settings.left_to_terraform,
         *(() if settings.emails else ["emails"]),
     }
     moved = drill_settings(settings.model_dump(exclude_unset=True, exclude=left_out))

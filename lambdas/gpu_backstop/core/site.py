@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpu_backstop.resource_names import DeployTool
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -11,3 +13,4 @@ class Site:
     table: str
     bucket: str
     is_dry_run: bool = False
+    deploy_with: DeployTool = DeployTool.CDK

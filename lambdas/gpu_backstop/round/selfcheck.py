@@ -25,8 +25,6 @@ from gpu_backstop.core.wording import join_first
 from gpu_backstop.resource_names import SELF_CHECK_OBJECT, DetailType
 
 TERMINATE_CHECK = "EC2: terminate instances"
-_DEPLOY_AGAIN = f"{RESTORE} If that changes nothing, a permissions boundary or an SCP denies it."
-_CHECK_THE_WAY = f"{_DEPLOY_AGAIN} In a VPC, run `gpu-backstop doctor`."
 _POLICY = "Kubernetes: the admission policy is in force"
 _NO_POLICY = "it is missing, so Karpenter can take a node that is kept, and removals wait where they would let it"
 _PROBE, _BUS = "The probe runs", "EventBridge: put events"
@@ -37,7 +35,7 @@ def daily_check(backstop: Backstop, emails: Sequence[str]) -> list[Check]:
     checks, now = _run_checks(backstop, emails), backstop.now()
     failed = [check.name for check in checks if check.problem]
     detail = {"version": 1, "cluster": backstop.policy.cluster, "failed": failed}
-    checks.append(Check(_BUS, backstop.bus.put(DetailType.SELF_CHECK, detail), _CHECK_THE_WAY))
+    checks.append(Check(_BUS, backstop.bus.put(DetailType.SELF_CHECK, detail), _check_the_way(backstop)))
     if any(check.problem for check in checks):
         alert = alert_of(self_check_mail(backstop.site, checks), AlertKind.SELF_CHECK, "", now)
         send_alerts(backstop, [replace(alert, action_needed=True)])
@@ -52,7 +50,7 @@ def fire_drill(backstop: Backstop, test_id: str) -> list[Check]:
     can_resolve = not any(check.problem for check in checks if check.name == _PROBE)
     summary = subject_line(backstop.policy.cluster, "TEST: a page from `gpu-backstop test`; it resolves by itself")
     alert = Alert(AlertKind.TEST, test_id, backstop.now(), summary, action_needed=can_resolve)
-    checks.append(Check(_BUS, send_alerts(backstop, [alert]), _CHECK_THE_WAY))
+    checks.append(Check(_BUS, send_alerts(backstop, [alert]), _check_the_way(backstop)))
     if not any(check.problem for check in checks):
         _resolve(backstop)
     return checks
@@ -81,14 +79,18 @@ def _probe(backstop: Backstop) -> Check:
     try:
         dead = why_dead(backstop.ledger.read().probe, backstop.now())
     except STORAGE_ERRORS as error:
-        return Check(_PROBE, f"the ledger cannot be read: {error_message(error)}", _CHECK_THE_WAY)
+        return Check(_PROBE, f"the ledger cannot be read: {error_message(error)}", _check_the_way(backstop))
     return Check(_PROBE, dead.what, f"{dead.fix} `gpu-backstop doctor` prints the commands.") if dead else Check(_PROBE)
 
 
 def _storage(backstop: Backstop) -> Iterator[Check]:
     now = backstop.now()
-    yield _reach("DynamoDB: read the records of failures", lambda: list(backstop.failures.that_began(now, now)))
-    yield _reach("S3: store a receipt", lambda: backstop.bucket.put(SELF_CHECK_OBJECT, {"at": write_time(now)}))
+    yield _reach(
+        backstop, "DynamoDB: read the records of failures", lambda: list(backstop.failures.that_began(now, now))
+    )
+    yield _reach(
+        backstop, "S3: store a receipt", lambda: backstop.bucket.put(SELF_CHECK_OBJECT, {"at": write_time(now)})
+    )
 
 
 def _cluster_rights(backstop: Backstop) -> Iterator[Check]:
@@ -133,12 +135,12 @@ def _ec2_rights(backstop: Backstop) -> Iterator[Check]:
     if target is None:
         return
     yield from _outside_evidence(backstop, target.id)
-    yield _try("EC2: read the performance check", lambda _: instances.impairments(), target.id)
-    yield _try("EC2: read termination protection", instances.is_protected, target.id)
+    yield _try(backstop, "EC2: read the performance check", lambda _: instances.impairments(), target.id)
+    yield _try(backstop, "EC2: read termination protection", instances.is_protected, target.id)
     if backstop.policy.reboots_nodes:
-        yield _try(f"EC2: reboot instances (dry run on {target.id})", instances.try_reboot, target.id)
+        yield _try(backstop, f"EC2: reboot instances (dry run on {target.id})", instances.try_reboot, target.id)
     if backstop.policy.removes_nodes:
-        yield _try(f"{TERMINATE_CHECK} (dry run on {target.id})", instances.try_terminate, target.id)
+        yield _try(backstop, f"{TERMINATE_CHECK} (dry run on {target.id})", instances.try_terminate, target.id)
 
 
 def _outside_evidence(backstop: Backstop, instance_id: str) -> Iterator[Check]:
@@ -148,25 +150,33 @@ def _outside_evidence(backstop: Backstop, instance_id: str) -> Iterator[Check]:
         "Auto Scaling: read lifecycle states": lambda: backstop.groups.lifecycle_states([instance_id]),
         "ARC: read zonal shifts": backstop.zonal_shifts.away_from,
     }
-    return (_reach(name, read) for name, read in reads.items())
+    return (_reach(backstop, name, read) for name, read in reads.items())
 
 
-def _reach(name: str, call: Callable[[], object]) -> Check:
+def _reach(backstop: Backstop, name: str, call: Callable[[], object]) -> Check:
     try:
         call()
     except STORAGE_ERRORS as error:
-        return Check(name, error_message(error), _CHECK_THE_WAY)
+        return Check(name, error_message(error), _check_the_way(backstop))
     return Check(name)
 
 
-def _try(name: str, call: Callable[[str], object], instance_id: str) -> Check:
+def _try(backstop: Backstop, name: str, call: Callable[[str], object], instance_id: str) -> Check:
     try:
         call(instance_id)
     except Protected:
         pass  # it got past IAM to be told so
     except Ec2Error as error:
-        return Check(name, str(error), _DEPLOY_AGAIN)
+        return Check(name, str(error), _deploy_again(backstop))
     return Check(name)
+
+
+def _deploy_again(backstop: Backstop) -> str:
+    return f"{RESTORE[backstop.site.deploy_with]} If that changes nothing, a permissions boundary or an SCP denies it."
+
+
+def _check_the_way(backstop: Backstop) -> str:
+    return f"{_deploy_again(backstop)} In a VPC, run `gpu-backstop doctor`."
 
 
 def _subscribers(backstop: Backstop, emails: Sequence[str]) -> Iterator[Check]:

@@ -53,6 +53,7 @@ class Deployment:
     aws: Aws
     resources: resource_names.Resources
     backstop: Backstop
+    target: Target
 
     def whoami(self) -> str:
         return str(self.aws.client("sts").get_caller_identity()["Arn"])
@@ -138,9 +139,10 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
         resources = resource_names.Resources.model_validate_json(values[names[0]])
         policy = Policy.model_validate_json(values.get(names[1], ""))
     except ValidationError:
+        restore = RESTORE[place.settings.deploy_with if place.settings else resource_names.DeployTool.CDK]
         raise Unable(
             f"The SSM parameters under {resource_names.PARAMETER_ROOT}/{cluster} cannot be read. "
-            f"Use the release of gpu-backstop that deployed them. If they were edited: {RESTORE}"
+            f"Use the release of gpu-backstop that deployed them. If they were edited: {restore}"
         ) from None
     account = resources.state_machine_arn.split(":")[4]
     place.check_account(account)
@@ -151,8 +153,9 @@ def find_deployment(place: Place, cluster: str) -> Deployment | None:
         bucket=resources.bucket,
         topic_arn=resources.topic_arn,
         account=account,
+        deploy_with=resources.deploy_with,
     )
-    return Deployment(place.aws, resources, backstop)
+    return Deployment(place.aws, resources, backstop, place.target)
 
 
 def describe_cluster(aws: Aws, cluster: str) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, items_of
 from gpu_backstop.adapters.ec2 import Instances
 from gpu_backstop.core.fleet.model import InstanceState
 from gpu_backstop.core.fleet.ownership import is_member, is_owned, owner_tags
+from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.core.rbac import Actor, rights
 from gpu_backstop.core.wording import count, join_first
-from gpu_backstop.resource_names import rbac_parameter
+from gpu_backstop.resource_names import DeployTool, rbac_parameter
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.subject import Json, Subject, Verdict
 from gpu_backstop_config.rbac_manifest import access_policy_arn, rbac_objects
@@ -37,6 +38,8 @@ def access_entries(subject: Subject) -> Verdict:
     if not fixes:
         return Verdict(Grade.PASS, "The cluster knows both roles.")
     detail = f"The cluster does not let in the role of the {' or the '.join(fixes)}."
+    if subject.deploy_with is DeployTool.TERRAFORM and subject.cluster_access != "manual":
+        return Verdict(Grade.FAIL, detail, [RESTORE[subject.deploy_with]])  # one made by hand would fail the next apply
     return Verdict(Grade.FAIL, detail, [line for fix in fixes.values() for line in fix])
 
 
@@ -68,6 +71,8 @@ def rbac(subject: Subject) -> Verdict:
 
 
 def apply_rbac(subject: Subject) -> str:
+    if subject.deploy_with is DeployTool.TERRAFORM:
+        return "terraform apply  # in the configuration that calls the module's rbac submodule"
     value = ("--name", rbac_parameter(subject.cluster), "--query", "Parameter.Value", "--output", "text")
     return f"{subject.command('ssm', 'get-parameter', *value)} | {subject.kubectl('apply', '-f', '-')}"
 

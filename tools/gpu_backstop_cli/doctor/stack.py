@@ -7,6 +7,7 @@ from gpu_backstop.core.alerts.outages import ReadFailureCause
 from gpu_backstop.core.mail.probe_health import probe_problems
 from gpu_backstop.core.policy import Policy
 from gpu_backstop.core.wording import count
+from gpu_backstop.resource_names import DeployTool
 from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.doctor.access import apply_rbac
 from gpu_backstop_cli.doctor.subject import Subject, Verdict
@@ -35,6 +36,8 @@ def bootstrap(subject: Subject) -> Verdict:
     if subject.settings and subject.settings.account not in (None, account):
         detail = f"backstop.yaml is for account {subject.settings.account}, and your credentials are for {account}."
         return Verdict(Grade.FAIL, detail, ["Give the --profile of that account."])
+    if subject.deploy_with is DeployTool.TERRAFORM:
+        return Verdict(Grade.SKIP, "Terraform needs none.")
     found = subject.aws.client("ssm").get_parameters(Names=[_BOOTSTRAP_PARAMETER])["Parameters"]
     version = found[0]["Value"] if found else ""
     if version.isdecimal() and int(version) >= _OLDEST_BOOTSTRAP:
@@ -44,19 +47,23 @@ def bootstrap(subject: Subject) -> Verdict:
     detail = (
         f"The CDK's bootstrap is version {version}, which is too old." if version else "The CDK is not bootstrapped."
     )
-    return Verdict(Grade.FAIL, detail, [_cdk(subject, f"bootstrap aws://{account}/{subject.aws.session.region_name}")])
+    fix = [
+        _cdk(subject, f"bootstrap aws://{account}/{subject.aws.session.region_name}"),
+        "Terraform needs none. To use that, put `deploy_with: terraform` in backstop.yaml.",
+    ]
+    return Verdict(Grade.FAIL, detail, fix)
 
 
 def deployed_as_written(subject: Subject) -> Verdict:
     settings = subject.settings
     if subject.found is None:
-        return Verdict(Grade.SKIP, "Not deployed yet.", [_deploy(subject)])
+        return Verdict(Grade.SKIP, "Not deployed yet.", _deploy(subject))
     if settings is None:
         return Verdict(Grade.PASS, "Deployed.")
     keys = [key for key in Policy.model_fields if key != "cluster"]  # the file need not name it
     if differing := [key for key in keys if getattr(settings, key) != getattr(subject.policy, key)]:
         detail = f"backstop.yaml differs from what is deployed in: {', '.join(differing)}."
-        return Verdict(Grade.WARN, detail, [_deploy(subject)])
+        return Verdict(Grade.WARN, detail, _deploy(subject))
     return Verdict(Grade.PASS, "Deployed, with the policy that backstop.yaml has.")
 
 
@@ -77,8 +84,7 @@ def last_probe(subject: Subject) -> Verdict:
 
 
 def brakes(subject: Subject) -> Verdict:
-    state, policy = subject.state, subject.policy
-    where = f"--cluster {subject.cluster} --region {subject.aws.session.region_name}{_profile(subject)}"
+    state, policy, where = subject.state, subject.policy, subject.target.flags
     applied = {}
     if policy.dry_run:
         applied["dry_run is on"] = "Take dry_run out of the settings, deploy, and apply the RBAC again."
@@ -91,14 +97,14 @@ def brakes(subject: Subject) -> Verdict:
     return Verdict(Grade.PASS, "No dry run, pause or tripped breaker.")
 
 
-def _deploy(subject: Subject) -> str:
+def _deploy(subject: Subject) -> list[str]:
     has_address = subject.settings and (subject.settings.emails or subject.settings.topic_arn)
-    return _cdk(subject, f"deploy -c cluster={subject.cluster}" + ("" if has_address else " -c email=YOUR_ADDRESS"))
+    address = "" if has_address else " -c email=YOUR_ADDRESS"
+    if subject.deploy_with is DeployTool.TERRAFORM:
+        return [f"gpu-backstop export terraform --cluster {subject.cluster}{address} --out DIR", "terraform apply"]
+    return [_cdk(subject, f"deploy -c cluster={subject.cluster}{address}")]
 
 
 def _cdk(subject: Subject, words: str) -> str:
-    return f"AWS_REGION={subject.aws.session.region_name} npx cdk {words}{_profile(subject)}"
-
-
-def _profile(subject: Subject) -> str:
-    return f" --profile {shlex.quote(subject.target.profile)}" if subject.target.profile else ""
+    profile = f" --profile {shlex.quote(subject.target.profile)}" if subject.target.profile else ""
+    return f"AWS_REGION={subject.aws.session.region_name} npx cdk {words}{profile}"

@@ -15,8 +15,9 @@ from gpu_backstop.core.fleet.model import Node
 from gpu_backstop.core.health.snapshot import in_scope
 from gpu_backstop.core.ledger_state import LedgerState
 from gpu_backstop.core.policy import Policy
+from gpu_backstop.resource_names import DeployTool
 from gpu_backstop.settings import Settings
-from gpu_backstop_cli.checks import Grade, aws_command
+from gpu_backstop_cli.checks import Grade
 from gpu_backstop_cli.connect.deployment import Deployment, describe_cluster, reach_cluster
 from gpu_backstop_cli.failures import FAILURES
 from gpu_backstop_cli.options import Target
@@ -73,6 +74,11 @@ class Subject:
         return source.cluster_access if source else "rbac"
 
     @property
+    def deploy_with(self) -> DeployTool:
+        source = self.found.resources if self.found else self.settings
+        return source.deploy_with if source else DeployTool.CDK
+
+    @property
     def described(self) -> Json:
         return self._once("cluster", lambda: describe_cluster(self.aws, self.cluster))
 
@@ -102,8 +108,7 @@ class Subject:
         return [msgspec.json.decode(item) for item in self._kube.items(path, **query)]
 
     def command(self, *words: str) -> str:
-        profile = ("--profile", self.target.profile) if self.target.profile else ()
-        return aws_command(self.aws.session.region_name, *words, *profile)
+        return self.target.aws_command(*words)
 
     def kubectl(self, *words: str) -> str:
         flags = {"--kubeconfig": self.target.kubeconfig, "--context": self.target.context}

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from gpu_backstop.adapters.aws import AWS_ERRORS, error_code, items_of
-from gpu_backstop_cli.doctor.subject import Json, Subject
+from gpu_backstop_cli.doctor.subject import Json, NotDeployed, Subject
 
 EVERYWHERE = "0.0.0.0/0"
 HTTPS = 443
@@ -34,6 +34,8 @@ def find_placement(subject: Subject) -> Placement | None:
         config = function.get("VpcConfig", {})
         ids, groups, opens = config.get("SubnetIds", []), config.get("SecurityGroupIds", []), None
     elif subject.settings and (vpc := subject.settings.vpc):
+        if any(key.startswith("vpc.") for key in subject.settings.left_to_terraform):
+            raise NotDeployed
         ids, groups, opens = [*vpc.subnets], [*vpc.security_groups], vpc.cluster_security_group
     else:
         return None

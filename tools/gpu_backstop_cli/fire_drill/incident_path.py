@@ -10,9 +10,8 @@ from itertools import islice
 from typing import Any
 
 from gpu_backstop.adapters.aws import items_of
-from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.round.selfcheck import TERMINATE_CHECK
-from gpu_backstop_cli.checks import Grade, Result, aws_command
+from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.fire_drill.trial import Trial
 
 _RECENT_EXECUTIONS = 20
@@ -27,13 +26,13 @@ class Outcome:
 
 class IncidentPath:
     def __init__(self, trial: Trial) -> None:
-        self._trial, self._resources, self._region = trial, trial.resources, trial.site.region
+        self._trial, self._resources = trial, trial.resources
         self._states = trial.aws.client("stepfunctions")
 
     def run(self) -> Outcome:
         name = self._resources.alarm
         if (alarm := self._trial.alarm(name)) is None:
-            return Outcome(None, [Result(_ALARM, Grade.FAIL, f"{name} does not exist.", [RESTORE])])
+            return Outcome(None, [Result(_ALARM, Grade.FAIL, f"{name} does not exist.", [self._trial.restore])])
         fired = Result(_ALARM, Grade.PASS, f"{name} was set to ALARM, and put back.")
         seen = set(self._recent_executions())
         with self._trial.alarm_raised(name, alarm["StateValue"]):
@@ -87,7 +86,7 @@ class IncidentPath:
 
     def _never_started(self) -> Result:
         target = ("--target-arn", self._resources.state_machine_arn, "--query", "RuleNames[0]", "--output", "text")
-        find = aws_command(self._region, "events", "list-rule-names-by-target", *target)
+        find = self._trial.command("events", "list-rule-names-by-target", *target)
         return Result(
             _RULE,
             Grade.FAIL,
@@ -95,8 +94,8 @@ class IncidentPath:
             "not start the state machine, in which case the event is in the stack's dead-letter queue.",
             [
                 "Enable the rule:",
-                f'{aws_command(self._region, "events", "enable-rule")} --name "$({find})"',
-                f"If that does not help: {RESTORE}",
+                f'{self._trial.command("events", "enable-rule")} --name "$({find})"',
+                f"If that does not help: {self._trial.restore}",
             ],
         )
 
@@ -114,6 +113,6 @@ class IncidentPath:
             problem = f"The execution ended as {status}, without the test's results."
         else:
             problem = f"No answer within {self._trial.patience}."
-        history = aws_command(self._region, "stepfunctions", "get-execution-history", "--execution-arn", execution)
+        history = self._trial.command("stepfunctions", "get-execution-history", "--execution-arn", execution)
         broken = Result(_TOPIC if ran else _ROUND, Grade.FAIL, problem, ["See what happened:", history])
         return [Result(_ROUND, Grade.PASS, "It ran."), broken] if ran else [broken]

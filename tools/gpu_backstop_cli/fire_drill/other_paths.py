@@ -8,9 +8,8 @@ from itertools import islice
 from typing import Any
 
 from gpu_backstop.adapters.aws import items_of
-from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.resource_names import FORWARDED, Watchdog, alarm_name
-from gpu_backstop_cli.checks import Grade, Result, aws_command
+from gpu_backstop_cli.checks import Grade, Result
 from gpu_backstop_cli.fire_drill.trial import Trial
 
 _WATCHDOG = "Watchdog alarm"
@@ -26,7 +25,7 @@ def try_watchdog(trial: Trial) -> Result:
     """CloudWatch publishes as itself, so a topic or key may refuse it and not the roles. Only its history says so."""
     name = alarm_name(trial.site.cluster, Watchdog.INCIDENT_FAILED)
     if not ((alarm := trial.alarm(name)) and alarm["ActionsEnabled"] and alarm["AlarmActions"]):
-        return Result(_WATCHDOG, Grade.FAIL, f"{name} does not exist, or its action is off.", [RESTORE])
+        return Result(_WATCHDOG, Grade.FAIL, f"{name} does not exist, or its action is off.", [trial.restore])
     if alarm["StateValue"] == "ALARM":
         return Result(_WATCHDOG, Grade.UNKNOWN, f"{name} is firing, and is left so.", ["Run `gpu-backstop doctor`."])
 
@@ -57,8 +56,8 @@ def try_forwarders(trial: Trial) -> Iterator[Result]:
         if trial.poll(partial(_was_forwarded, trial, log_group)):
             yield Result(name, Grade.PASS, "It accepted the test's alert, which resolves in a few minutes.")
         else:
-            tail = aws_command(trial.site.region, "logs", "tail", log_group, "--since", "30m")
-            fix = ["Its log says why:", tail, f"If the log is empty, the alert never came. {RESTORE}"]
+            tail = trial.command("logs", "tail", log_group, "--since", "30m")
+            fix = ["Its log says why:", tail, f"If the log is empty, the alert never came. {trial.restore}"]
             yield Result(name, Grade.FAIL, f"The test's alert was not delivered within {trial.patience}.", fix)
 
 

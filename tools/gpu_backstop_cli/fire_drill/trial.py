@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from gpu_backstop.adapters.aws import items_of
 from gpu_backstop.core.durations import write_duration
+from gpu_backstop.core.mail.watchdog import RESTORE
 from gpu_backstop.resource_names import FIRE_DRILL_REASON
 from gpu_backstop_cli.connect.deployment import Deployment
 
@@ -20,6 +21,8 @@ _AlarmState = Literal["OK", "ALARM", "INSUFFICIENT_DATA"]
 class Trial:
     def __init__(self, deployment: Deployment, patience: timedelta) -> None:
         self.aws, self.resources, self.site = deployment.aws, deployment.resources, deployment.backstop.site
+        self.restore = RESTORE[self.resources.deploy_with]
+        self.command = deployment.target.aws_command
         self.id = uuid4().hex
         self.reason = f"{FIRE_DRILL_REASON} {self.id}"
         self.patience = write_duration(patience)

@@ -15,7 +15,7 @@ from gpu_backstop.core.mail.offers import hold_end, pause_end
 from gpu_backstop.core.pools.caps import Cap
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time, write_time
-from gpu_backstop.resource_names import rbac_parameter
+from gpu_backstop.resource_names import DeployTool, rbac_parameter
 
 
 def titled(title: str, command: str | None) -> list[str]:
@@ -128,6 +128,8 @@ def receipts(site: Site) -> list[str]:
 
 
 def apply_rbac(site: Site) -> list[str]:
+    if site.deploy_with is DeployTool.TERRAFORM:
+        return titled("Apply the RBAC, in the configuration that calls the module's rbac submodule", "terraform apply")
     words = ("--name", rbac_parameter(site.cluster), "--query", "Parameter.Value", "--output", "text")
     return titled("Apply the RBAC", f"{_aws(site, 'ssm', 'get-parameter', *words)} | kubectl apply -f -")
 

@@ -19,9 +19,13 @@ from gpu_backstop.core.removal.incidents import Incident
 from gpu_backstop.core.site import Site
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import cost_lines
+from gpu_backstop.resource_names import DeployTool
 
-# A plain deploy compares templates, and would find nothing to do.
-RESTORE = "Undo changes to the stack with `npx cdk deploy --revert-drift`."
+RESTORE = {
+    # A plain deploy compares templates, and would find nothing to do.
+    DeployTool.CDK: "Undo changes to the stack with `npx cdk deploy --revert-drift`.",
+    DeployTool.TERRAFORM: "Undo changes to the stack with `terraform apply`, or `tofu apply`.",
+}
 # Each cause: its words in a subject, and its fix.
 _CAUSES = {
     ReadFailureCause.FORBIDDEN: ("RBAC missing", "Apply the backstop's RBAC manifest again."),
