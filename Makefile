@@ -6,7 +6,7 @@ IAM_SIMULATOR := testing/iam_simulator/node_modules/.package-lock.json
 # Without bytecode, each process that imports the CDK or moto compiles them again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: drill test test-slow test-all verify lint bench soak install pins
+.PHONY: drill test test-slow test-all verify lint bench soak install docs pins
 
 drill: $(INSTALLED)  ## Rehearse an outage, with no AWS account
 	@$(BIN)/gpu-backstop drill
@@ -49,6 +49,9 @@ $(INSTALLED): requirements-dev.txt pyproject.toml
 	@$(BIN)/uv pip install --quiet --python .venv --require-hashes -r requirements-dev.txt
 	@$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@
+
+docs: $(INSTALLED)  ## Rewrite the manual's generated tables, and the schema
+	$(BIN)/python docs/generate.py
 
 pins:  ## Pin the dependencies again, after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra drill --group dev --universal --python-version 3.11 \

@@ -44,6 +44,7 @@ SETTING_LINKS = {
     "pagerduty": "paging.md",
     "slack": "paging.md",
     "profile": "clusters.md",
+    "deploy_with": "terraform.md",
     "metrics": "grafana.md",
 }
 COMMAND_LINKS = {

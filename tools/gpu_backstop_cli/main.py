@@ -12,6 +12,7 @@ from gpu_backstop_cli.commands import (
     doctor,
     drill,
     explain,
+    export,
     fire_drill,
     hold,
     pause,
@@ -84,6 +85,11 @@ _add(
     "gpu-backstop readmit gpu-1 --dcgm diag.json --require memory pcie",
     context_settings={"allow_extra_args": True},  # the tests after the first in `--require a b`
 )
+
+_export = typer.Typer(no_args_is_help=True, help="Write the stack for another tool to deploy.")
+_EXPORT_EXAMPLE = "Example: gpu-backstop export terraform --out modules/gpu-backstop"
+_export.command(epilog=_EXPORT_EXAMPLE)(export.terraform)
+app.add_typer(_export, name="export", rich_help_panel=_DEPLOY, epilog=_EXPORT_EXAMPLE)
 
 _breaker = typer.Typer(no_args_is_help=True, help="See or reset the limit on risky actions.")
 _breaker.command(epilog="Example: gpu-backstop breaker status --json")(_reporting(breaker.status))
