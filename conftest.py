@@ -4,7 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from gpu_backstop_drill.seal import sealed
+from gpu_backstop_drill.seal import environment, sealed
+from testing.kube_apiserver import programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,3 +29,19 @@ def _sealed():
 def download_proxies():
     """The user's proxy settings, which the seal removes, for the few fixtures that download a package."""
     return {"NO_PROXY": "", **_PROXIES}
+
+
+@pytest.fixture(scope="session")
+def fetch_programs(download_proxies):
+    """From conda-forge. Where it has no build, the test is skipped, but not in CI."""
+
+    def fetch(packages):
+        try:
+            with environment(download_proxies):
+                return programs.fetch(packages)
+        except programs.NotBuiltHere as error:
+            if os.environ.get("CI", "").lower() == "true":
+                raise
+            pytest.skip(str(error))
+
+    return fetch

@@ -1,0 +1,1 @@
+"""OpenTofu with its providers, and a moto for it to apply to."""
