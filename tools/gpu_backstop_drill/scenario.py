@@ -383,6 +383,8 @@ def _node_problem(name: str, event: Event, pools: dict[str, Pool], sizes: dict[s
 def _command_problem(words: tuple[str, ...]) -> str | None:
     if words[0] == "drill":
         return "a drill cannot run a drill"
+    if words[0] == "export":
+        return "export would lead out of the drill, since it downloads the functions' dependencies"
     for word in words:
         if (flag := word.partition("=")[0]) in ("--profile", "--kubeconfig"):
             return f"{flag} would lead out of the drill; commands get the drill's own account and cluster"

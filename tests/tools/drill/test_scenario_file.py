@@ -28,6 +28,7 @@ DOWN = "condition: {type: Ready, status: False}"
         ("events:\n  - {at: 0, launch: {pool: gpu, ready_after: -1}}", r"ready_after: must be .*minutes, or never"),
         ("events:\n  - {at: 0, run: [status, --profile=prod]}", r"6: events\[0\].run: --profile would lead out"),
         ("events:\n  - {at: 0, run: [drill]}", r"6: events\[0\].run: a drill cannot run a drill"),
+        ("events:\n  - {at: 0, run: [export, terraform]}", r"6: events\[0\].run: export would lead out"),
         ("files: {../notes.txt: text}", r"5: files.*with no folder"),
         ("files: {backstop.yaml: text}", r"5: files.backstop.yaml: the drill writes this file itself"),
         ("expect: {mails: [incident soon]}", r"5: expect.mails\[0\]: must be like: incident 45-48"),
