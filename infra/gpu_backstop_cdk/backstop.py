@@ -64,9 +64,8 @@ class GpuBackstop(Construct):
             Variable.TABLE: storage.table.table_name,
             Variable.BUCKET: storage.bucket.bucket_name,
             Variable.TOPIC: mail.topic.topic_arn,
+            Variable.DEPLOY_WITH: settings.deploy_with.value,
         }
-        if settings.deploy_with is not DeployTool.CDK:
-            environment[Variable.DEPLOY_WITH] = settings.deploy_with.value
         round_ = Round(
             self,
             "Round",

@@ -125,14 +125,12 @@ class _Environment:
     table: str
     bucket: str
     topic: str
-    deploy_with: DeployTool
+    deploy_with: str
 
     @classmethod
     def read(cls, context: LambdaContext) -> "_Environment":
-        names = (Variable.POLICY, Variable.TABLE, Variable.BUCKET, Variable.TOPIC)
-        policy, table, bucket, topic = (os.environ[name] for name in names)
-        deploy_with = DeployTool(os.environ.get(Variable.DEPLOY_WITH, DeployTool.CDK))
-        return cls(context.invoked_function_arn, policy, table, bucket, topic, deploy_with)
+        names = (Variable.POLICY, Variable.TABLE, Variable.BUCKET, Variable.TOPIC, Variable.DEPLOY_WITH)
+        return cls(context.invoked_function_arn, *(os.environ[name] for name in names))
 
 
 @lru_cache(maxsize=2)
@@ -146,7 +144,7 @@ def _connect(environment: _Environment) -> tuple[Aws, Backstop]:
         bucket=environment.bucket,
         topic_arn=environment.topic,
         account=environment.function.split(":")[4],
-        deploy_with=environment.deploy_with,
+        deploy_with=DeployTool(environment.deploy_with),
     )
 
 

@@ -122,7 +122,7 @@ class Variable(StrEnum):
     BUCKET = "BACKSTOP_BUCKET"
     STATE_MACHINE = "BACKSTOP_STATE_MACHINE"  # the probe only
     METRICS = "BACKSTOP_METRICS"  # the probe only; one of `ExtraMetrics`, if any are asked for
-    DEPLOY_WITH = "BACKSTOP_DEPLOY_WITH"  # unset for the CDK
+    DEPLOY_WITH = "BACKSTOP_DEPLOY_WITH"
     CLUSTER = "BACKSTOP_CLUSTER"  # this and the next two are all that a forwarder has
     DESTINATION = "BACKSTOP_DESTINATION"
     SECRET = "BACKSTOP_SECRET"  # its ARN

@@ -33,6 +33,7 @@ ADDED_SINCE_E6CD4DF = {
         *(("body", key) for key in ("would_remove", "zone", "ami", "reservation", "failed_checks")),
         ("body", "xids", 0),
     },
+    "format-ssm": {("resources", "deploy_with")},
     "format-alert-event": {("detail", "links", link, key) for link in range(2) for key in ("text", "href")},
 }
 ADDED_SINCE_B0E8AFE = {
@@ -43,7 +44,7 @@ ADDED_SINCE_B0E8AFE = {
         *(("body", "signs_of_life", key) for key in ("verdict", "evidence")),
     },
     "format-receipt-readmit": {("body", "identity", "vcpus"), RESERVATION},
-    "format-ssm": {("resources", "forwarder_logs")},
+    "format-ssm": {("resources", "forwarder_logs"), ("resources", "deploy_with")},
     "format-round-event": {
         ("detail", "churning_pools"),
         *(("detail", "nodes", node, key) for node in range(3) for key in ("rule", "verdict")),
