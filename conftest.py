@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 
@@ -11,7 +12,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The CDK and moto keep millions of objects, and at Python's own threshold walking them takes much of a run.
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
+atexit.register(gc.freeze)  # or Python walks them several times more as it exits
 
 collect_ignore = ["tests/verify"]  # unless it is named, as by `make verify`
 
