@@ -20,6 +20,16 @@ collect_ignore = ["tests/verify"]  # unless it is named, as by `make verify`
 _PROXIES = {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first"):
+            if item.function in seen:
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.function)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _sealed():
     """No test can reach a real account, cluster or metadata address, whatever the environment holds."""

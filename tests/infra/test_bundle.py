@@ -48,6 +48,7 @@ def archive(tmp_path_factory):
     return bundle.cached_archive(tmp_path_factory.mktemp("cache"), THIS_MACHINE)
 
 
+@pytest.mark.slow
 def test_the_handlers_start_from_the_bundle_alone_and_compile_nothing(archive, tmp_path):
     with zipfile.ZipFile(archive.path) as packed:
         packed.extractall(tmp_path)
@@ -65,17 +66,20 @@ def test_the_bundle_keeps_every_service_that_the_code_makes_a_client_for():
     assert named == bundle.SERVICES
 
 
+@pytest.mark.slow
 def test_the_kubernetes_client_is_bundled_as_it_was_published(archive):
     published = {str(path) for path in importlib.metadata.files("kubernetes") if path.suffix == ".py"}
     with zipfile.ZipFile(archive.path) as packed:
         assert published - set(packed.namelist()) == set()
 
 
+@pytest.mark.slow
 def test_the_bundle_is_within_lambdas_limit(archive):
     with zipfile.ZipFile(archive.path) as packed:
         assert sum(entry.file_size for entry in packed.infolist()) < 250e6
 
 
+@pytest.mark.slow
 def test_the_bundle_holds_no_trace_of_where_it_was_built(archive):
     with zipfile.ZipFile(archive.path) as packed:
         traces = [str(archive.path.parent).encode(), sys.prefix.encode()]

@@ -113,6 +113,7 @@ def test_the_cdk_bootstraps_refuses_a_typo_and_deploys(cdk, moto):
     assert native == {f"cpython-{probe['Runtime'].removeprefix('python').replace('.', '')}-aarch64-linux-gnu"}
 
 
+@pytest.mark.slow
 def test_from_a_wheel_the_construct_works_in_a_users_own_app(tmp_path, environment):
     installed = tmp_path / "installed"
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)

@@ -40,6 +40,7 @@ def test_the_exceptions_do_not_hide_a_new_wildcard(tmp_path):
     assert nag_findings(tmp_path, {}, widen) == ["AwsSolutions-IAM5[Resource::arn:aws:s3:::*]"]
 
 
+@pytest.mark.slow_after_first
 @CASES
 def test_cfn_lint_finds_nothing(keys):
     redundant_depends_on = "W3005"  # the CDK makes a function depend on the role that it also refers to

@@ -11,7 +11,7 @@ from gpu_backstop_drill.clock import minute_of
 from tests.released.handover import printed, upgraded
 from tests.tools.cli.deployed import report
 
-pytestmark = pytest.mark.xdist_group("handover")
+pytestmark = [pytest.mark.slow_after_first, pytest.mark.xdist_group("handover")]
 
 # The only nodes on which a step may be taken after the upgrade, each with the minute at which e6cd4df took it.
 DUE = {

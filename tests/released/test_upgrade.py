@@ -13,6 +13,7 @@ from tests.tools.drill.worlds import world_of
 CAPTURES = sorted(Path(__file__).parent.glob("*/mid-incident.json"))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("path", CAPTURES, ids=lambda path: path.parent.name)
 def test_an_incident_that_a_release_began_is_played_to_its_all_clear(path):
     with world_of(outage(deployed=UPGRADE_MINUTE)) as world:

@@ -17,6 +17,7 @@ def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
+@pytest.mark.slow
 def test_a_trace_becomes_tables_and_a_chart_and_a_missed_target_fails(tmp_path, monkeypatch):
     for name in ("BAD_AMI_NODES", "MENDED_AFTER", "STORM_LENGTHS", "PARTITION_NODES", "ROLLING_REBOOTS"):
         monkeypatch.setattr(assumed, name, ())  # the assumed failures take minutes

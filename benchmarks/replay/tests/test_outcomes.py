@@ -10,6 +10,8 @@ from benchmarks.replay.play import Score, play
 from benchmarks.replay.targets import page_targets, targets
 from benchmarks.replay.trace import Fault, Symptom
 
+pytestmark = pytest.mark.slow
+
 DESIGNS = load_designs()
 ALONE, ALARM, DEFAULTS, RECOMMENDED = DESIGNS.entrants.values()
 

@@ -116,6 +116,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(paths(NODE)), JSON)
 def test_no_malformed_node_stops_the_others(path, value):

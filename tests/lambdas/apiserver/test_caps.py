@@ -28,6 +28,7 @@ def test_the_schema_refuses_a_cpu_limit_on_a_static_pool(deploy):
     world.admin.request("PATCH", GPU, {"spec": {"limits": {"cpu": "0"}}}).expect(422)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("pool", "before", "during", "mark"),
     [

@@ -20,7 +20,7 @@ from gpu_backstop_drill.templates import template_for
 from testing.kube_apiserver.admin import NODES, POOLS
 from tests.lambdas.apiserver.worlds import FIRST_ROUND, SECOND_ROUND, churn, copy_cluster, open_later_world, without
 
-pytestmark = pytest.mark.xdist_group("apiserver")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("apiserver")]
 
 # Every command, by the function of `commands` or the part of the stack that prints it.
 PRINTED = {

@@ -92,6 +92,7 @@ def test_no_mark_is_begun_once_the_time_is_up(backstop, read):
     assert not has_marks(read())
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("reduced", "cause"),
     [(lambda rbac: without(rbac, "round", "patch", "nodes"), "HTTP 403"), (without_the_policy, NO_POLICY)],

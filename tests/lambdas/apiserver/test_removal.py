@@ -63,6 +63,7 @@ def test_a_plain_instance_is_terminated_and_its_leftover_node_deleted(deploy):
 
 
 # A round reads the Node by name for the receipt, then afresh, then once more after the NodeClaim's patch.
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("request_", "skip"),
     [(READ_NODE, 0), (READ_NODE, 1), (STAMP, 0), (READ_NODE, 2)],

@@ -115,6 +115,7 @@ def test_the_printed_rbac_is_enough_for_the_round(deploy, wire):
     assert (work, set(wire.statuses(""))) == (dict.fromkeys(work, True), {200})
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("settings", "done"), [({}, "undo printed"), (DRAIN, "capped")])
 def test_the_printed_rbac_is_enough_for_churn(deploy, wire, settings, done):
     work = the_work_on_churn(deploy(pools=POOLS, settings=settings))

@@ -3,19 +3,12 @@
 from dataclasses import replace
 from itertools import cycle, islice
 
-import pytest
-
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rig import Rig
 from testing.hunt.rules import Rules
 
 # The defaults with the first wait cut short: rounds at minutes 5, 20 and 35.
 BRISK = Rules(alert_after=5 * MINUTE)
-
-
-def mostly_slow(values, *always):
-    """As parameters, of which `make test` takes only `always`."""
-    return [pytest.param(value, marks=[] if value in always else [pytest.mark.slow]) for value in values]
 
 
 def outage(*kinds, fate="goes_silent", healthy=0, **rules):

@@ -9,7 +9,7 @@ from gpu_backstop.adapters.cluster import Cluster
 from gpu_backstop.core.pools.caps import CapState
 from testing.hunt.fleet import MINUTE
 from testing.hunt.loops import break_call, mend, relaunch_loop
-from tests.lambdas.hunt.stories import at_call, mostly_slow
+from tests.lambdas.hunt.stories import at_call
 
 KINDS = pytest.mark.parametrize(("limit", "own"), [("cpu", 1000), ("nodes", None), ("Launch", None)])
 CAPPED_AT, TRIAL_AT = 22, 82
@@ -33,6 +33,7 @@ def values(world, pool, until):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "trial"), [("cpu", 192), ("nodes", 1), ("Launch", None)])
 def test_trials_come_after_1_2_4_and_then_every_8_hours(limit, trial):
     world, pool = relaunch_loop(limit, repeat_every=30 * MINUTE)
@@ -55,8 +56,9 @@ def test_the_pool_is_capped_before_its_nodes_go_so_none_is_launched_again(limit,
     assert (pool.value, len(world.fleet.servers), pool.counted(world.fleet)) == (0, 7, [])
 
 
+@pytest.mark.slow
 @KINDS
-@pytest.mark.parametrize("fault", mostly_slow(["error", "timeout", "death"], "death"))
+@pytest.mark.parametrize("fault", ["error", "timeout", "death"])
 def test_whichever_write_fails_the_pool_ends_with_its_own_limit(limit, own, fault):
     def begin():
         world, pool = relaunch_loop(limit, own, repeat_every=30 * MINUTE)
@@ -80,6 +82,7 @@ def test_whichever_write_fails_the_pool_ends_with_its_own_limit(limit, own, faul
         finish(world, pool)
 
 
+@pytest.mark.slow_after_first
 @KINDS
 def test_a_cap_that_someone_else_set_is_never_lifted(limit, own):
     world, pool = relaunch_loop(limit, own)
@@ -89,6 +92,7 @@ def test_a_cap_that_someone_else_set_is_never_lifted(limit, own):
     assert "Someone else has stopped its launches" in world.mails[1].body
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("limit", "write"), [("cpu", "patch nodepools"), ("Launch", "suspend_processes")])
 def test_nor_is_one_that_someone_set_after_ours_had_failed(limit, write):
     world, pool = relaunch_loop(limit)
@@ -108,6 +112,7 @@ def test_nor_a_suspension_that_someone_made_anew():
     assert values(world, pool, 240) == {}
 
 
+@pytest.mark.slow_after_first
 @KINDS
 def test_a_cap_that_is_reverted_is_told_of_and_not_set_again(limit, own):
     world, pool = relaunch_loop(limit, own)
@@ -142,6 +147,7 @@ def test_other_settings_only_tell(rules, said):
     assert all(mail.action_needed and mail.kind == "incident" for mail in world.mails)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("change", [{"churn": "notify"}, {"dry_run": True}])
 def test_turning_it_off_says_how_to_lift_the_cap_until_someone_has(change):
     world, pool = relaunch_loop("cpu", 1000)
@@ -157,6 +163,7 @@ def test_turning_it_off_says_how_to_lift_the_cap_until_someone_has(change):
     assert world.mails[-1].kind == "clear"
 
 
+@pytest.mark.slow
 def test_while_nothing_failed_runs_only_reminders_come():
     world, pool = relaunch_loop("cpu")
     world.wait_until(CAPPED_AT + 3)
@@ -181,6 +188,7 @@ def test_a_loop_that_is_mended_ends_its_incident_with_no_cap():
     assert world.round_mails() == [(7, "incident"), (22, "incident"), (37, "clear")]
 
 
+@pytest.mark.slow_after_first
 @KINDS
 def test_one_answer_that_lacks_the_pool_does_not_end_its_cap(limit, own):
     world, pool = relaunch_loop(limit, own)
@@ -195,6 +203,7 @@ def test_one_answer_that_lacks_the_pool_does_not_end_its_cap(limit, own):
     assert pool.value == own
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("limit", "said"), [("cpu", "limits.cpu is 0"), ("Launch", "Launch is suspended")])
 def test_the_closing_mail_asks_for_action_if_someone_has_left_the_pool_capped(limit, said):
     world, pool = relaunch_loop(limit, churn="notify")
@@ -206,6 +215,7 @@ def test_the_closing_mail_asks_for_action_if_someone_has_left_the_pool_capped(li
     assert "$165/h has stopped" in closing.body  # three at a time, though six were removed
 
 
+@pytest.mark.slow
 def test_a_trial_that_launches_nothing_ends_the_cap_after_eight_hours():
     world, pool = relaunch_loop("cpu", 1000, repeat_every=60 * MINUTE)
     world.wait_until(70)
@@ -224,6 +234,7 @@ def test_a_pause_quiets_a_capped_pools_page_and_its_end_brings_it_back():
     ]
 
 
+@pytest.mark.slow
 def test_instances_that_were_kept_for_long_count_as_churn_until_two_hours_after_they_went():
     world, pool = relaunch_loop("cpu", churn="notify", dry_run=True)
     world.wait_until(2)

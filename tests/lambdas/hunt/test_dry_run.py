@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -47,6 +48,7 @@ def first_steps(rules, history, healthy, pause):
     return steps
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     history=st.lists(failures, min_size=1, max_size=7),

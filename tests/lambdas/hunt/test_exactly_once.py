@@ -7,7 +7,7 @@ import pytest
 
 from testing.hunt.fleet import MINUTE
 from testing.hunt.rig import FAULTS
-from tests.lambdas.hunt.stories import at_call, calls_of, mostly_slow, outage, whenever
+from tests.lambdas.hunt.stories import at_call, calls_of, outage, whenever
 
 BOTH_KINDS = [("delete-claim", "gpu-1"), ("terminate", "gpu-1"), ("terminate", "gpu-2")]
 
@@ -72,7 +72,8 @@ def test_the_undisturbed_story():
     assert len(rig.s3.keys) == 2
 
 
-@pytest.mark.parametrize("fault", mostly_slow(FAULTS, "error", "death"))
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
 def test_any_one_call_may_fail(fault):
     calls = list(one_of_each(calls_of(both_kinds(), 29)))
     assert {call.caller for _, call in calls} == {"probe", "claim", "round", "state-machine", "mailed"}
@@ -94,6 +95,7 @@ def test_any_one_call_may_fail(fault):
             assert (ended, rig.bus.open_alerts()) == ([("gpu-1", "removed"), ("gpu-2", "removed")], set())
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("fault", FAULTS)
 def test_any_one_call_of_a_quarantine_may_fail(fault):
     def story():
@@ -111,6 +113,7 @@ def test_any_one_call_of_a_quarantine_may_fail(fault):
             assert [mail.kind for mail in rig.mails] == ["notice"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_notice_may_be_doubled_but_is_never_lost_and_its_reminder_follows(fault):
     def story():
@@ -127,7 +130,8 @@ def test_a_notice_may_be_doubled_but_is_never_lost_and_its_reminder_follows(faul
             assert rig.state().probe.told.last_digest  # reminders are counted from it
 
 
-@pytest.mark.parametrize("intruder", mostly_slow(["probe", "rival", "twin"], "twin"))
+@pytest.mark.slow
+@pytest.mark.parametrize("intruder", ["probe", "rival", "twin"])
 def test_anything_may_run_between_any_two_calls_up_to_the_first_mail(intruder):
     """A rival is a second execution. A twin is the holder's own round, retried while it still runs."""
     for index, call in one_of_each(calls_of(both_kinds(), 5)):
@@ -162,6 +166,7 @@ def test_alarm_events_may_come_early_twice_and_late():
     assert rig.round_mails() == [(5, "incident"), (17, "incident"), (29, "clear")]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("kind", ["karpenter", "group"])
 @pytest.mark.parametrize("fate", ["recovers", "is_held", "loses_its_name"])
 def test_a_node_that_changes_before_the_last_read_is_seen_to(kind, fate):

@@ -22,6 +22,7 @@ def recovery():
     return rig
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("fault", ["error", "timeout", "death"])
 def test_a_flap_is_one_failure_whichever_call_fails_as_it_ends(fault):
     undisturbed = recovery()

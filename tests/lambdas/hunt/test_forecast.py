@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -23,6 +24,7 @@ troubles = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     troubles=st.lists(troubles, min_size=1, max_size=7),

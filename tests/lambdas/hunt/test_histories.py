@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -88,6 +89,7 @@ TestHunt.settings = settings(
 )
 
 
+@pytest.mark.slow
 def test_the_soaks_histories_reach_every_act_and_break_no_promise():
     tally = sum(map(histories.play, range(60)), Counter())
     assert tally.keys() >= {"cordon", "quarantine", "delete-claim", "terminate", "delete-node", "closing mails"}

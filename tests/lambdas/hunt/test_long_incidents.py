@@ -12,6 +12,7 @@ from tests.lambdas.hunt.stories import outage, whenever
 HISTORY_LIMIT = 25_000
 
 
+@pytest.mark.slow
 def test_an_execution_hands_over_after_a_day_and_no_round_is_missed():
     rig = outage("protected", repeat_every=60 * MINUTE)
     rig.wait_until(26 * 60 + 5)
@@ -20,6 +21,7 @@ def test_an_execution_hands_over_after_a_day_and_no_round_is_missed():
     assert "mail 27" in rig.mails[-1].body
 
 
+@pytest.mark.slow
 def test_an_execution_with_short_rounds_hands_over_sooner():
     rig = outage("protected", repeat_every=MINUTE)
     rig.wait_until(MAX_STEPS // 2 + 10)

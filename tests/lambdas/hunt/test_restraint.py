@@ -218,6 +218,7 @@ def test_a_node_that_cannot_be_removed_takes_no_other_along(meanwhile):
     assert rig.deeds() == [(105, "delete-claim", "gpu-2")]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("held_until", "released", "removed"),
     [(float("inf"), 200, 321), (600, 200, 321), (190, 205, 310), (600, 30, 165)],

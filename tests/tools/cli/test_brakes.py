@@ -42,6 +42,7 @@ def test_a_tripped_breaker_is_reset_on_record(world):
     assert node(world, "gpu-4")["spec"]["unschedulable"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("way", ["annotation", "no cluster", "no right", "no Node"])
 def test_a_hold_keeps_an_overdue_node_until_it_is_released(outage, way):
     outage.advance()

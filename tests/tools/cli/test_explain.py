@@ -150,6 +150,7 @@ WHOLE = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("form", WHOLE)
 def test_yaml_cut_at_any_line_never_makes_a_healthy_node_down(form):
     lines, healthy = WHOLE[form].splitlines(keepends=True), NODES[4]["metadata"]["name"]
@@ -223,6 +224,7 @@ def test_the_settings_come_from_backstop_yaml():
     assert "dry_run" in nodes["web-1"]["outlook"]
 
 
+@pytest.mark.slow
 def test_a_large_outage_is_cut_short_for_people_and_whole_in_json():
     fleet = [
         down_node(metadata={"name": f"n-{n}"}, spec={"providerID": f"aws:///us-east-1a/i-{n:017x}"})

@@ -60,6 +60,7 @@ def test_a_failure_stops_no_other_node_and_the_worst_sets_the_exit_code(world):
     assert world.run("hold", "gpu-9").output == "The cluster prod has no node or instance called gpu-9.\n"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("marks", "write"), [(annotations, "patch nodes"), (tags, "CreateTags")])
 def test_a_reason_is_written_with_its_hold_and_goes_with_it(world, marks, write):
     if marks is tags:

@@ -90,6 +90,7 @@ def test_minutes_that_two_records_of_one_machine_share_are_counted_once(world):
     assert list(report(world, "report", "--since", "2025-12-01")["total"].values()) == [2, 420, 70, 0, 0, 0, 0]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "1e5", "12-01", '=a,"b"\n=c'])
 def test_a_cell_stays_text_in_a_spreadsheet(world, text):
     store(replace(FAILURE, pool=text))

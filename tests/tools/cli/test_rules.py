@@ -1,5 +1,7 @@
 """Rules and signs of life, as the commands, receipts and mails show them."""
 
+import pytest
+
 from gpu_backstop_drill.aws.requests import AwsError
 from gpu_backstop_drill.observations import EVIDENCE_KEPT, MARKED, REBOOTED, RECEIPT, UNMARKED, deeds, fates
 from tests.tools.cli.deployed import QUICK, XID_79, denied, deployed, failing, ok, report, running
@@ -30,6 +32,7 @@ def test_a_node_under_notify_gets_one_receipt_and_is_never_touched():
         assert (status["incident"]["mails"], len(running(world)), world.faults) == (4, 5, [])
 
 
+@pytest.mark.slow
 def test_an_instance_that_fails_again_within_a_day_is_removed_with_no_second_reboot():
     with deployed("gpu-1", settings=with_rule(action="reboot")) as world:
         world.happen(nodes=["gpu-1"], on_reboot="recovers")
@@ -42,6 +45,7 @@ def test_an_instance_that_fails_again_within_a_day_is_removed_with_no_second_reb
         assert [deed.what for deed in deeds(world)].count(REBOOTED) == 1
 
 
+@pytest.mark.slow
 def test_a_reboot_that_iam_refuses_is_tried_again_and_never_leads_to_a_removal():
     with deployed("gpu-1", settings=with_rule(action="reboot")) as world:
         with world.intercept(failing("RebootInstances", AwsError("UnauthorizedOperation", "no", 403), "round")):

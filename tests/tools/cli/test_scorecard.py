@@ -25,6 +25,7 @@ def a_blip(world, silent_from, until):
     world.advance_to(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("blip", "waiting"),
     [

@@ -1,3 +1,5 @@
+import pytest
+
 from gpu_backstop_drill import observations
 from gpu_backstop_drill.clock import moment_of
 from gpu_backstop_drill.cluster.store import stamp
@@ -38,6 +40,7 @@ def test_each_node_is_removed_when_status_said_it_would_be(outage):
     assert foretold == {name: stamp(moment_of(fates[name].removed_minute)) for name in ("gpu-1", "gpu-2", "gpu-3")}
 
 
+@pytest.mark.slow
 def test_status_allows_for_the_longer_wait_in_a_blackout():
     with deployed("gpu-1", settings={}, pools=[{"name": "gpu", "nodes": 6}]) as world:
         world.advance_to(25)

@@ -63,6 +63,7 @@ def test_explain_names_each_source_that_the_cluster_refuses(incident):
     assert result.stderr.startswith("warning: cannot read events: ")
 
 
+@pytest.mark.slow
 def test_a_drill_keeps_its_functions_logs_to_itself(tmp_path):
     events = [{"at": -1, "run": ["status"]}, {"at": 0, "ec2": "down"}]
     played = {"minutes": 2, "deployed": -1, "pools": [{"name": "gpu", "nodes": 1}], "events": events}

@@ -40,6 +40,7 @@ def test_a_cap_cuts_eight_hours_of_a_bad_ami_to_under_30_percent_and_no_saving_i
     assert told.endswith("still ran while not Ready, at $3,963 a day.")
 
 
+@pytest.mark.slow
 def test_a_node_group_is_suspended_tried_and_resumed_with_the_rights_of_the_template():
     mended = {"at": 110, "pool": {"name": "gpu", "replace": "healthy"}}
     failure = {"at": 0, "nodes": THREE, "condition": SILENT}
@@ -53,6 +54,7 @@ def test_a_node_group_is_suspended_tried_and_resumed_with_the_rights_of_the_temp
         assert [receipt["decision"]["action"] for receipt in listed] == ["uncap", "trial", "cap"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "settings",
     [
@@ -94,6 +96,7 @@ def test_uncap_leaves_a_limit_that_is_no_longer_ours():
         assert (refused.exit_code, "left as it is" in refused.output) == (1, True)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("ready_after", "silent_at", "mails"), [(3, 10, []), ("never", 10, ["notice"]), (3, 5, [])])
 def test_spot_instances_that_were_ready_and_are_reclaimed_are_no_churn(ready_after, silent_at, mails):
     events = [
@@ -110,6 +113,7 @@ def test_spot_instances_that_were_ready_and_are_reclaimed_are_no_churn(ready_aft
         assert [mail.kind for mail in world.mails] == mails
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("keys", "said", "asks"),
     [
@@ -160,6 +164,7 @@ def test_a_pool_whose_new_nodes_mostly_work_is_in_no_loop():
         assert (changes(world), world.mails) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_second_pools_churn_is_news_in_a_quiet_incident():
     others = [f"other-{number}" for number in (1, 2, 3)]
     events = [
@@ -176,6 +181,7 @@ def test_a_second_pools_churn_is_news_in_a_quiet_incident():
         assert ["Pool other is in a relaunch loop" in mail.body for mail in world.mails] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_scale_up_that_is_called_off_is_not_capped_until_a_later_launch_goes_too():
     events = [
         {"at": 0, "launch": {"pool": "gpu", "count": 3, "ready_after": 4}},

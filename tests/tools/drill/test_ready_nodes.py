@@ -40,6 +40,7 @@ def test_an_impaired_node_goes_with_the_check_in_its_receipt_even_if_a_listing_l
         assert (removed(world), receipt["status_checks"]["PerformanceStatus"]["Remediation"]) == (["gpu-1"], "reboot")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("event", "operation", "said"),
     [

@@ -74,6 +74,7 @@ def test_a_pause_reads_as_the_commands_does(world, until):
     assert (pause_item(world), ok(world, "status")) == expected
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("cluster", ["prod", "1e3_-" + "X" * 95], ids=["short", "longest"])
 def test_a_hold_keeps_the_node_until_it_is_released(cluster):
     with warned({"cluster": cluster}) as world:

@@ -9,13 +9,22 @@ from tests.tools.drill.billing import assert_closing_costs_are_what_the_world_bi
 from tests.tools.drill.worlds import SILENT, outage, world_of
 
 EXAMPLES = sorted((ROOT / "examples/scenarios").glob("*.yaml"))
-LONG_AND_ESSENTIAL = ("churn", "dry-run", "holds", "karpenter-down", "pause", "silent-but-working")
+# `make test` plays these, and the built-in outage.
+ESSENTIAL = {
+    "another-clusters-instance",
+    "blackout-of-one-zone",
+    "breaker-guards-all",
+    "churn",
+    "dry-run",
+    "karpenter-down",
+    "quarantine",
+    "reboot-in-a-group",
+    "silent-but-working",
+}
 
 
 def case(path):
-    plot = read_scenario(path).plot
-    is_long = plot.minutes - max(plot.deployed, 0) > 80 and path.stem not in LONG_AND_ESSENTIAL
-    return pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if is_long else [])
+    return pytest.param(path, id=path.stem, marks=[] if path.stem in ESSENTIAL else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize(
@@ -29,6 +38,10 @@ def test_the_outcome_is_the_expected_one(path):
         assert verdict.failures(world) == []
         assert_closing_costs_are_what_the_world_billed(world)
         assert_mails_have_their_alerts(world)
+
+
+def test_each_essential_scenario_exists():
+    assert ESSENTIAL - {path.stem for path in EXAMPLES} == set()
 
 
 def test_every_unmet_expectation_is_named():

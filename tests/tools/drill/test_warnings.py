@@ -8,6 +8,7 @@ from tests.tools.cli.deployed import denied
 from tests.tools.drill.worlds import SILENT, scenario, world_of
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_both_functions_store_a_warning_and_the_probe_drops_it(dry_run):
     """The probe warns of a blackout, and the round of power that it cannot read."""

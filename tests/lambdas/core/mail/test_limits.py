@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,6 +60,7 @@ def assert_fits_aws(mail):
     assert len(json.dumps({"subject": mail.subject, "body": mail.body})) < 250 * 1024
 
 
+@pytest.mark.slow
 def test_five_thousand_different_failures_with_the_longest_names_fit_sns_and_step_functions():
     ready = {"Ready": condition("False", 0, "😀" * 999, "😀" * 9999)}
     failed = [machine(n, name=f"{n}{'n' * 249}", pool=f"{n}{'p' * 59}", conditions=ready) for n in range(5000)]
