@@ -188,7 +188,7 @@ class GpuBackstopStack(cdk.Stack):
 
     def _apply_rbac(self) -> str:
         if self.backstop.settings.deploy_with is DeployTool.TERRAFORM:
-            return "apply this module's rbac submodule too"
+            return "call this module's rbac submodule"
         return (
             f"aws ssm get-parameter --name {rbac_parameter(self.backstop.settings.cluster)} "
             f"--region {self.region} --query Parameter.Value --output text | kubectl apply -f -"

@@ -5,7 +5,7 @@ import re
 from gpu_backstop_terraform.properties import Json, snake_case
 
 KEPT = "kept_"  # starts the label of what outlives the stack, so that one pattern finds it all in the state
-NAME_SUFFIX = "terraform_data.name_suffix"
+NAME_SUFFIX = ("terraform_data", "name_suffix")  # its id is random, and stays
 
 _LOGICAL_ID = re.compile(r"Backstop(?P<path>.+?)(?:(?<=AllowEventRule).+)?(?P<digest>[0-9A-F]{8})")
 # With these, a name has at most the 63 characters of a bucket's, which is the tightest limit.
@@ -32,4 +32,4 @@ def made_up_name(cluster: str, label: str) -> str:
     roles, and a new install does not meet the table and the bucket that an earlier one left.
     """
     stem = f"gpu-backstop-{cluster[:_CLUSTER_LENGTH]}-{label.removeprefix(KEPT)[:_LABEL_LENGTH]}"
-    return f"{stem.lower().replace('_', '-')}-${{substr({NAME_SUFFIX}.id, 0, {_SUFFIX_LENGTH})}}"
+    return f"{stem.lower().replace('_', '-')}-${{substr({'.'.join(NAME_SUFFIX)}.id, 0, {_SUFFIX_LENGTH})}}"

@@ -61,7 +61,7 @@ def _document(it: Properties, key: str) -> Document | None:
 
 
 def _alarm(it: Properties, _: Source) -> Json:
-    it.skip("WarmUpConfiguration")  # module.py has what stands in for it
+    it.skip("WarmUpConfiguration")  # ordering.py has what stands in for it
     return {
         **it.alike("AlarmName", "AlarmDescription", "AlarmActions", "ComparisonOperator", "Threshold"),
         **it.alike("EvaluationPeriods", "DatapointsToAlarm", "TreatMissingData", "Period", "Statistic"),
@@ -103,7 +103,8 @@ def _table(it: Properties, source: Source) -> Json:
             {"enabled": recovery.get("PointInTimeRecoveryEnabled")}
             for recovery in it.sections("PointInTimeRecoverySpecification")
         ],
-        "server_side_encryption": [_table_encryption(one) for one in it.sections("SSESpecification")],
+        # Without the block, the provider would leave a table on a key that the roles may no longer use.
+        "server_side_encryption": [*map(_table_encryption, it.sections("SSESpecification"))] or [{"enabled": False}],
         # `prevent_destroy` goes with the module's block, when that is deleted. This stays, in AWS.
         "deletion_protection_enabled": source.is_kept,
         **_tags(it),
@@ -115,8 +116,9 @@ def _table_encryption(it: Properties) -> Json:
     return {"enabled": it.get("SSEEnabled"), "kms_key_arn": it.get("KMSMasterKeyId")}
 
 
-def _security_group(it: Properties, source: Source) -> Json:
-    return {"name": source.made_up_name, "description": it.get("GroupDescription"), **it.alike("VpcId"), **_tags(it)}
+def _security_group(it: Properties, _: Source) -> Json:
+    """The provider ends its name, since a new group is made while the old one stands."""
+    return {"name_prefix": "gpu-backstop-", "description": it.get("GroupDescription"), **it.alike("VpcId"), **_tags(it)}
 
 
 def _egress_rules(it: Properties, source: Source) -> Iterator[Part]:
@@ -158,15 +160,19 @@ def _rule(it: Properties, source: Source) -> Json:
 
 def _targets(it: Properties, source: Source) -> Iterator[Part]:
     for target in it.sections("Targets"):
+        target.skip("Id")  # its place in the list: taking one target away would delete another
+        arn = target.get("Arn")
+        label = arn.split(".")[1]
         arguments = {
             "rule": source.attribute("name"),
-            "target_id": target.get("Id"),
-            **target.alike("Arn", "RoleArn", "Input"),
+            "target_id": label,
+            "arn": arn,
+            **target.alike("RoleArn", "Input"),
             "retry_policy": [_retries(one) for one in target.sections("RetryPolicy")],
             "dead_letter_config": [one.alike("Arn") for one in target.sections("DeadLetterConfig")],
             "sqs_target": [one.alike("MessageGroupId") for one in target.sections("SqsParameters")],
         }
-        yield Part("aws_cloudwatch_event_target", arguments, f"_{arguments['target_id'].lower()}")
+        yield Part("aws_cloudwatch_event_target", arguments, f"_to_{label}")
 
 
 def _retries(it: Properties) -> Json:
@@ -323,7 +329,8 @@ KINDS = {
     "AWS::Events::Rule": Kind("aws_cloudwatch_event_rule", _rule, _targets),
     "AWS::IAM::ManagedPolicy": Kind("aws_iam_policy", _managed_policy, _attachment),
     "AWS::IAM::Policy": Kind("aws_iam_role_policy", _role_policy),
-    "AWS::IAM::Role": Kind("aws_iam_role", _role, references={"Ref": _NAME}),
+    # A role's id is its name too, but unknown while it is replaced. So its policies are replaced with it.
+    "AWS::IAM::Role": Kind("aws_iam_role", _role, references={"Ref": "${it.id}"}),
     "AWS::Lambda::EventInvokeConfig": Kind("aws_lambda_function_event_invoke_config", _invoke_config),
     "AWS::Lambda::EventSourceMapping": Kind("aws_lambda_event_source_mapping", _event_source),
     "AWS::Lambda::Function": Kind("aws_lambda_function", _function, references={"Ref": "${it.function_name}"}),

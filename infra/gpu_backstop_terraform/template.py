@@ -21,7 +21,7 @@ def synthesize_for_terraform(settings: Settings) -> Json:
     for variable in variables_of(settings):
         section, _, key = variable.key.rpartition(".")
         reference = {"Ref": variable.name}
-        (vpc if section else own)[key] = (cdk.Token.as_list if variable.most else cdk.Token.as_string)(reference)
+        (vpc if section else own)[key] = (cdk.Token.as_list if variable.is_list else cdk.Token.as_string)(reference)
     own["vpc"] = settings.vpc and settings.vpc.model_copy(update=vpc)
 
     with TemporaryDirectory(prefix="gpu-backstop-") as folder:

@@ -16,7 +16,7 @@ def how_to_call(settings: Settings, folder: Path) -> str:
         "source": _quoted(source),
         CLUSTER_NAME: f"{_quoted(settings.cluster)} # better: the name of your cluster's resource",
         **{
-            variable.name: f"{'[]' if variable.most else _quoted('')} # {variable.description}"
+            variable.name: f"{'[]' if variable.is_list else _quoted('')} # {variable.description}"
             for variable in variables_of(settings)
             if variable.key in settings.left_to_terraform
         },

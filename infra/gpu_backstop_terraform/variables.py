@@ -30,6 +30,10 @@ class Variable:
     description: str
     most: int | None = None  # items, for a list
 
+    @property
+    def is_list(self) -> bool:
+        return self.most is not None
+
     def value_in(self, settings: Settings) -> Any:
         section, _, key = self.key.rpartition(".")
         return getattr(settings.vpc if section else settings, key, None)
@@ -60,7 +64,7 @@ def variables_of(settings: Settings) -> list[Variable]:
 def declarations(settings: Settings) -> Json:
     cluster = {
         "type": "string",
-        "description": "The EKS cluster. Give your cluster resource's name, so that the module waits for it.",
+        "description": "The EKS cluster. Give your cluster resource's name, so that the functions wait for it.",
         "default": settings.cluster,
         "nullable": False,
         "validation": [
@@ -76,7 +80,7 @@ def declarations(settings: Settings) -> Json:
 def _declaration(variable: Variable, settings: Settings) -> Json:
     is_required = variable.key in settings.left_to_terraform
     return {
-        "type": "list(string)" if variable.most else "string",
+        "type": "list(string)" if variable.is_list else "string",
         "description": variable.description,
         **({} if is_required else {"default": variable.value_in(settings)}),
         "nullable": False,
@@ -88,7 +92,7 @@ def _validations(variable: Variable) -> list[Json]:
     """What `Settings` would have checked, had it seen the value."""
     value, form = f"var.{variable.name}", variable.form
     pattern = json.dumps(f"^{form.pattern}$")
-    if variable.most:
+    if variable.is_list:
         return [
             _check(f"length({value}) >= 1 && length({value}) <= {variable.most}", f"List 1 to {variable.most}."),
             _check(f"alltrue([for id in {value} : can(regex({pattern}, id))])", f"Each must be {form.what}."),

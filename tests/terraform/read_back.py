@@ -73,10 +73,11 @@ def _alarm(aws, it, properties):
 
 def _rule(aws, it, properties):
     found = aws("events").describe_rule(Name=it["name"])
-    targets = sorted(aws("events").list_targets_by_rule(Rule=it["name"])["Targets"], key=lambda target: target["Id"])
-    return _both(
-        _but(properties), found | {"Targets": targets, "EventPattern": json.loads(found.get("EventPattern", "0"))}
-    )
+    found["Targets"] = aws("events").list_targets_by_rule(Rule=it["name"])["Targets"]
+    wanted = _but(properties)
+    for rule in (wanted, found):  # the module names a target after what it leads to
+        rule["Targets"] = sorted((_but(target, "Id") for target in rule["Targets"]), key=lambda target: target["Arn"])
+    return _both(wanted, found | {"EventPattern": json.loads(found.get("EventPattern", "0"))})
 
 
 def _state_machine(aws, it, properties):

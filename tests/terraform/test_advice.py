@@ -58,6 +58,8 @@ def test_before_the_first_apply_doctor_asks_for_no_bootstrap_and_no_ids(world):
     (world.folder / "backstop.yaml").write_text(FILE + "vpc: {id: terraform, subnets: terraform}")
     assert "export terraform" in fixes(world, "doctor")["stack"]
     assert report(world, "doctor")["ok"]
+    world.aws.eks.cluster["accessConfig"] = {"authenticationMode": "CONFIG_MAP"}
+    assert fixes(world, "doctor")["authentication mode"].endswith("make the change there instead.")
 
 
 def test_the_cdk_refuses_what_is_for_terraform(tmp_path):

@@ -1,6 +1,7 @@
 """The module in OpenTofu's hands, against moto."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from functools import cache, partial
@@ -141,6 +142,37 @@ def test_new_code_and_settings_replace_nothing(copy):
     deleted = {address.split(".")[-2] for address, change in changes.items() if "delete" in change["actions"]}
     # Rights that a dry run has no use for.
     assert deleted == {"aws_iam_policy", "aws_iam_role_policy_attachment", "aws_eks_access_policy_association"}
+
+
+def without(copy, key, variable):
+    """What a plan would do once the setting is taken away."""
+    write_module(copy.folder / "backstop", WIDEST | {key: None})
+    root = copy.folder / "widest.tf"
+    root.write_text(re.sub(rf"^  {variable} .*$", "", root.read_text(), flags=re.MULTILINE))
+    return {address.removeprefix("module.backstop."): change for address, change in copy.changes().items()}
+
+
+def test_a_role_that_is_replaced_gets_its_policies_again(copy):
+    write_module(copy.folder / "backstop", WIDEST | {"role_path": "/platform/"})
+    replaced = {address for address, change in copy.changes().items() if change["actions"] == ["delete", "create"]}
+    assert replaced >= {address for address in copy.state() if ".aws_iam_role" in address} != set()
+
+
+def test_taking_the_key_away_takes_everything_off_it(copy):
+    key, changes = copy.state()["aws_kms_key.own"]["arn"], without(copy, "kms_key_arn", "kms_key_arn")
+    on_it = [at.removeprefix("module.backstop.") for at, now in copy.state().items() if key in str(now)]
+    after = {address: changes[address]["after"] for address in on_it if address != "aws_kms_key.own"}
+    tables = [after.pop(f"aws_dynamodb_table.{label}") for label in ("storage_ledger", "kept_storage_failures")]
+    assert [table["server_side_encryption"][0]["enabled"] for table in tables] == [False, False]
+    assert [address for address, planned in after.items() if key in str(planned)] == []
+
+
+def test_taking_the_pager_away_leaves_slack_alone(copy):
+    changes = without(copy, "pagerduty", "pagerduty_secret_arn")
+    assert {address for address in changes if "event_target" in address} == {
+        "aws_cloudwatch_event_target.on_alert_to_pagerduty_alerts",
+        "aws_cloudwatch_event_target.on_watchdog_to_pagerduty_alerts",
+    }
 
 
 def test_a_destroy_is_refused_before_it_begins(applied):

@@ -160,8 +160,9 @@ def test_the_outputs_are_the_stacks():
 
 @pytest.mark.parametrize("keys", VARIANTS.values(), ids=VARIANTS)
 def test_what_cdk_destroy_keeps_cannot_be_destroyed(keys):
-    kept = {address for address, body in resources(keys).items() if body.get("lifecycle") == {"prevent_destroy": True}}
-    assert kept == {address for address in resources(keys) if ".kept_" in address}
+    kept = {address for address in resources(keys) if ".kept_" in address}
+    guarded = {address for address, body in resources(keys).items() if "prevent_destroy" in body.get("lifecycle", ())}
+    assert guarded == {address for address in kept if not address.startswith("aws_s3_bucket_")}
     assert {address.partition(".")[0] for address in kept} == {
         "aws_dynamodb_table",
         "aws_s3_bucket",
@@ -178,11 +179,36 @@ def test_what_cdk_destroy_keeps_cannot_be_destroyed(keys):
 def test_the_probes_alarm_is_made_only_after_the_probe_has_had_all_its_periods():
     made = resources({})
     alarm, wait = made["aws_cloudwatch_metric_alarm.alarms_probe_dead"], made["time_sleep.alarms_probe_dead"]
-    assert (alarm["depends_on"], wait["create_duration"]) == (["time_sleep.alarms_probe_dead"], "300s")
+    assert "time_sleep.alarms_probe_dead" in alarm["depends_on"]
+    assert wait["create_duration"] == "300s"
     assert wait["depends_on"] == [
         "aws_cloudwatch_event_rule.probe_each_minute",
-        "aws_cloudwatch_event_target.probe_each_minute_target0",
+        "aws_cloudwatch_event_target.probe_each_minute_to_probe_function",
         "aws_lambda_permission.probe_each_minute_allow_event_rule",
+        "aws_ssm_parameter.rbac",
     ]
     breaching = [address for address, body in made.items() if body.get("treat_missing_data") == "breaching"]
     assert breaching == ["aws_cloudwatch_metric_alarm.alarms_probe_dead"]
+
+
+def test_a_function_waits_for_its_way_into_the_cluster_and_the_policy_for_the_functions():
+    made = resources(WIDEST)
+    ways = {address for address in made if address.startswith(("aws_eks_", "aws_vpc_security_group_egress_"))}
+    assert len(ways) == 7
+    assert ways <= set(made["aws_lambda_function.probe_function"]["depends_on"])
+    assert made["aws_eks_access_entry.probe_access_entry"]["cluster_name"] == "${var.cluster_name}"
+    assert "aws_lambda_function.round_function" in made["aws_ssm_parameter.policy"]["depends_on"]
+
+
+def test_the_security_group_outlasts_the_functions_use_of_it_and_leaves_the_clusters_lifecycle_alone():
+    last = {at: body for at, body in resources(WIDEST).items() if "create_before_destroy" in body.get("lifecycle", ())}
+    assert {at.partition(".")[0] for at in last} == {"aws_security_group", "aws_vpc_security_group_egress_rule"}
+    assert set(re.findall(r"var\.\w+", str(last))) == {"var.vpc_id"}
+
+
+def test_what_moto_cannot_show_is_in_the_module():
+    """The metrics travel in the log, so a function that logs elsewhere would set off no alarm."""
+    made = resources(WIDEST)
+    for name in ("probe", "round", "pagerduty", "slack"):
+        [logging] = made[f"aws_lambda_function.{name}_function"]["logging_config"]
+        assert logging == {"log_format": "Text", "log_group": f"${{aws_cloudwatch_log_group.{name}_logs.name}}"}

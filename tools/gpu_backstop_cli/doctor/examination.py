@@ -1,8 +1,9 @@
 """Every check, in the order in which a deployment meets it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
+from gpu_backstop.resource_names import DeployTool
 from gpu_backstop_cli.checks import Grade, Result, exit_code
 from gpu_backstop_cli.connect.choice import choose_one
 from gpu_backstop_cli.connect.deployment import Place, deployed_clusters, find_deployment, locate, only_backstop
@@ -12,6 +13,7 @@ from gpu_backstop_cli.failures import FAILURES, explain_failure
 from gpu_backstop_cli.options import Target
 from gpu_backstop_config.text import BadInput
 
+_CHANGES_THE_CLUSTER = ("aws eks update-", "aws eks create-", "helm upgrade")
 # Scripts match on these names.
 CHECKS: dict[str, Callable[[Subject], Verdict]] = {
     "cluster": stack.cluster_exists,
@@ -60,8 +62,15 @@ def examine(subject: Subject) -> list[Result]:
             verdict = Verdict(Grade.SKIP, "Checked once the stack is deployed.")
         except FAILURES as error:
             verdict = Verdict(Grade.UNKNOWN, f"Could not be checked. {explain_failure(error)}")
-        results.append(Result(name, verdict.status, verdict.detail, verdict.fix))
+        results.append(Result(name, verdict.status, verdict.detail, _fitted(verdict.fix, subject)))
     return results
+
+
+def _fitted(fix: Sequence[str], subject: Subject) -> Sequence[str]:
+    """Who deploys the backstop with Terraform probably has the cluster there too, and an apply would undo a repair."""
+    if subject.deploy_with is DeployTool.TERRAFORM and any(line.startswith(_CHANGES_THE_CLUSTER) for line in fix):
+        return [*fix, "If Terraform manages what that changes, make the change there instead."]
+    return fix
 
 
 def examination_json(subject: Subject, results: list[Result]) -> dict[str, object]:
