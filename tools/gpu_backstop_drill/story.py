@@ -14,7 +14,7 @@ from gpu_backstop_config.validation_errors import printable
 from gpu_backstop_drill.clock import minute_of, moment_of
 from gpu_backstop_drill.cluster.kinds import EVENT
 from gpu_backstop_drill.fleet.machine import Machine
-from gpu_backstop_drill.observations import deeds, pool_changes
+from gpu_backstop_drill.observations import alerts, deeds, pool_changes
 from gpu_backstop_drill.scenario import NODE_EFFECTS, Event
 from gpu_backstop_drill.world import World
 
@@ -49,9 +49,10 @@ class Voice(IntEnum):
     BACKSTOP = 3
     EC2 = 4
     MAIL = 5
+    PAGE = 6
 
 
-_STYLES = {Voice.SCENARIO: "yellow", Voice.ALARM: "red", Voice.BACKSTOP: "green", Voice.MAIL: "cyan"}
+_STYLES = {Voice.SCENARIO: "yellow", Voice.ALARM: "red", Voice.BACKSTOP: "green", Voice.MAIL: "cyan", Voice.PAGE: "red"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def tell(world: World) -> Text:
     text.append(f"{printable(world.scenario.plot.title or 'A drill')}\n", "bold")
     text.append("The real stack and handlers, in a modelled account and cluster, on a virtual clock.\n\n", "dim")
     text.append(" min  UTC\n", "dim")
-    entries = [*_scenario(world), *_fleet(world), *_stack(world)]
+    entries = [*_scenario(world), *_fleet(world), *_stack(world), *_pages(world)]
     for entry in sorted(entries, key=lambda entry: (entry.minute, entry.voice)):
         text.append(f"{entry.minute:4}  {moment_of(entry.minute):%H:%M}  ")
         text.append(f"{entry.voice.name.lower():11}", _STYLES.get(entry.voice, ""))
@@ -158,6 +159,15 @@ def _stack(world: World) -> Iterator[Entry]:
         setting = f"{change['limit']} to {'no limit' if change['value'] is None else change['value']}"
         yield Entry(change["minute"], Voice.BACKSTOP, f"set pool {change['pool']}'s {setting}")
     yield from (Entry(mail.minute, Voice.MAIL, mail.subject, mail.body) for mail in world.mails)
+
+
+def _pages(world: World) -> Iterator[Entry]:
+    ringing: set[str] = set()
+    for alert in alerts(world):
+        if alert["action_needed"] != (alert["key"] in ringing):
+            ringing ^= {alert["key"]}
+            what = "a person is paged" if alert["action_needed"] else "the page ends"
+            yield Entry(alert["minute"], Voice.PAGE, f"{what} ({alert['key'].split('/', 3)[3]})")
 
 
 def _cost(world: World) -> str:

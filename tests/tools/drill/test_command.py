@@ -45,11 +45,14 @@ def test_with_no_argument_it_tells_the_built_in_story_with_each_mail_in_full():
         "  45  02:59  mail       [prod] 3 GPU nodes down",
         "      | Pause the backstop",
         "  60  03:14  backstop   terminated gpu-3",
+        "  60  03:14  page       a person is paged (incident/20261209-0259)",
+        "  63  03:17  page       the page ends (incident/20261209-0259)",
         "  75  03:29  mail       [prod] All clear",
         "Cost (modelled): gpu-1, gpu-2, gpu-3 ran 152 node-minutes while not Ready, $139",
     ]
     places = [result.stdout.index(landmark) for landmark in landmarks]
     assert places == sorted(places)
+    assert result.stdout.count("  page  ") == 2
     assert "Playing 80 minutes" in result.stderr
 
 
