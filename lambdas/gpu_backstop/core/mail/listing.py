@@ -17,7 +17,7 @@ from gpu_backstop.core.removal.steps import BlockedBy
 from gpu_backstop.core.times import format_time
 from gpu_backstop.core.wording import grouped
 
-MARKED = "Marked, so that Karpenter neither repairs nor consolidates it. Our marks are no hold."
+MARKED = "Marked, so that Karpenter neither repairs nor consolidates it. That does not stop the backstop."
 _WAITS = {
     BlockedBy.WORKING: "Not removed while it works: reserved capacity bills either way.",
     BlockedBy.NOTIFY: "Not removed: its settings say only to notify.",

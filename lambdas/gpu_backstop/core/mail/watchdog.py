@@ -22,8 +22,8 @@ from gpu_backstop.core.wording import cost_lines
 from gpu_backstop.resource_names import DeployTool
 
 RESTORE = {
-    # A plain deploy compares templates, and would find nothing to do.
-    DeployTool.CDK: "Undo changes to the stack with `npx cdk deploy --revert-drift`.",
+    # A plain deploy compares templates, and would find nothing to do. One without `-c dry_run=true` would go live.
+    DeployTool.CDK: "Undo changes to the stack with `npx cdk deploy --revert-drift` and every `-c` of its last deploy.",
     DeployTool.TERRAFORM: "Undo changes to the stack with `terraform apply`, or `tofu apply`.",
 }
 # Each cause: its words in a subject, and its fix.
