@@ -75,8 +75,9 @@ def _deploy(profile, region, cluster, *, failed=0, ended=(), probe=PROBE, **poli
             BillingMode="PAY_PER_REQUEST",
         )
     arn = f"arn:aws:sns:{region}:{_ROLES[profile]}:{cluster}"
-    names = {key: arn if key.endswith("_arn") else cluster for key in Resources.model_fields}
-    resources = Resources(**names | {"version": 1, "cluster_access": "rbac", "forwarder_logs": {}})
+    required = (key for key, field in Resources.model_fields.items() if field.is_required())
+    names = {key: arn if key.endswith("_arn") else cluster for key in required}
+    resources = Resources(**names | {"cluster_access": "rbac"})
     for name, value in (
         (resources_parameter(cluster), resources),
         (policy_parameter(cluster), Policy(cluster=cluster, **policy)),
