@@ -60,9 +60,9 @@ class Expressions:
         return literal(value)
 
     def _joinable(self, part: Any) -> str:
-        """A `$` or `%` at the end would change the meaning of what follows it."""
+        """A `$` at its end would turn the reference that follows into text."""
         text = str(self.express(part))
-        return f'{text[:-1]}${{"{text[-1]}"}}' if text.endswith(("$", "%")) else text
+        return text.removesuffix("$") + '${"$"}' if text.endswith("$") else text
 
     def _reference(self, logical_id: str, attribute: str) -> str:
         references = {"Arn": "${it.arn}", **self.kind_of(logical_id).references}

@@ -9,6 +9,7 @@ import pytest
 
 from gpu_backstop.settings import Settings, Vpc
 from gpu_backstop_terraform.export import module_files
+from gpu_backstop_terraform.expressions import Expressions
 from gpu_backstop_terraform.module import translate
 from gpu_backstop_terraform.properties import Untranslatable, snake_case
 from gpu_backstop_terraform.resources import KINDS
@@ -127,6 +128,11 @@ def test_what_has_no_translation_is_refused_by_name(change, named):
     change(stack := deepcopy(_widest()))
     with pytest.raises(Untranslatable, match=named):
         translate(stack, settings(**WIDEST))
+
+
+def test_text_stays_text_beside_a_reference():
+    joined = {"Fn::Join": ["", ["${a} %{b} costs $", {"Ref": "price"}]]}
+    assert Expressions({}, ["price"]).express(joined) == '$${a} %%{b} costs ${"$"}${var.price}'
 
 
 def test_a_value_left_to_terraform_is_a_required_variable_and_one_in_the_file_its_default():
