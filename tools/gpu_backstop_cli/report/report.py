@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import typer
 
@@ -127,16 +126,14 @@ class Report:
     def _failures(self, state: LedgerState) -> Iterable[Failure]:
         request, period, now = self._request, self._request.period, self._backstop.now()
         failures, gaps = failures_until(period.until, self._backstop, state), state.probe.gaps_until(now)
-        unrecorded = state.failures(self._backstop.price_book(state), now)  # these come last, whenever they began
-        noting = partial(self._scorecard.noting, are_entries_in_order=not any(one.would_remove for one in unrecorded))
         if not request.opened:
             self.unseen = unseen_within(gaps, period.since, period.until)
             self._pools = state.probe.pools.ready if self._backstop.policy.dry_run else ()
-            return filter(None, (one.within(period.since, period.until) for one in noting(failures)))
+            return filter(None, (one.within(period.since, period.until) for one in self._scorecard.noting(failures)))
         if not (of_incident := [failure for failure in failures if request.incident in failure.incidents]):
             raise Refused(f"No failure is recorded for the incident {request.incident} of {self._cluster}.")
         self._timeline = timeline(of_incident, request.opened)
         is_open = request.incident == state.incident.id or not all(failure.outcome for failure in of_incident)
         until = now if is_open else max(failure.until for failure in of_incident) + timedelta.resolution
         self.unseen = unseen_around(gaps, min(failure.began for failure in of_incident), until)
-        return noting(of_incident)
+        return self._scorecard.noting(of_incident)

@@ -59,13 +59,9 @@ class Scorecard:
     failures: Counter[str] = field(default_factory=Counter)  # by pool
     spans: list[tuple[datetime, datetime]] = field(default_factory=list)
 
-    def noting(self, failures: Iterable[Failure], *, are_entries_in_order: bool) -> Iterator[Failure]:
-        """If no entry began before a failure ahead of it, one span can stand for all those ahead of the first."""
+    def noting(self, failures: Iterable[Failure]) -> Iterator[Failure]:
         since, until = self.period.since, self.period.until
         for failure in failures:
-            if are_entries_in_order and not self.entries and len(self.spans) > 1:
-                beginnings, ends = zip(*self.spans, strict=True)
-                self.spans = [(min(beginnings), max(ends))]
             if not failure.is_suspect and failure.until >= since - _MARGIN:
                 self.spans.append((failure.began, failure.until))
                 self.failures[failure.pool] += failure.until > since and failure.began < until
