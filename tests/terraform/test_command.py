@@ -36,6 +36,11 @@ def test_it_writes_the_module_and_prints_what_the_call_must_give():
     assert 'source = "./out/rbac"' in result.stdout
 
 
+def test_the_settings_may_come_from_standard_input():
+    result = CliRunner().invoke(app, ["export", "terraform", "--out", "out", "--config", "-"], input=FILE)
+    assert (result.exit_code, 'module "gpu_backstop_prod"' in result.stdout) == (0, True)
+
+
 def test_it_replaces_its_own_export_and_no_other_clusters():
     assert export(FILE).exit_code == 0
     Path("out/mine.tf").write_text("# mine")

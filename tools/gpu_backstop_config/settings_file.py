@@ -76,7 +76,16 @@ def load_policy(path: str | Path | None, overrides: Mapping[str, str] | None = N
 
 
 def load_one_cluster(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> Settings:
-    first, *others = (clusters := load_clusters(path, overrides)).values()
+    return _only(load_clusters(path, overrides), path)
+
+
+def load_one_to_deploy(path: str | Path | None, overrides: Mapping[str, str] | None = None) -> Settings:
+    """Unlike `load_one_cluster`, it demands the cluster's name and an address."""
+    return _only(load_labelled(path, overrides), path)
+
+
+def _only(clusters: Mapping[str, Settings] | Mapping[str | None, Settings], path: str | Path | None) -> Settings:
+    first, *others = clusters.values()
     if others:
         names = ", ".join(map(str, clusters))
         raise BadInput(printable(f"{name_of(str(path))}: has several clusters; choose one with --cluster: {names}"))

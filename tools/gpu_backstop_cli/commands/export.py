@@ -20,14 +20,12 @@ def terraform(
 
     It needs Node.js and a Python package index, and no AWS account.
     """
-    from gpu_backstop_config.settings_file import load_one_cluster, load_settings
+    from gpu_backstop_config.settings_file import load_one_to_deploy
     from gpu_backstop_terraform.export import ExportFailed, export
     from gpu_backstop_terraform.usage import how_to_call
 
     with refusing_bad_input():
-        source = settings_source(config, cluster, overrides)
-        settings = load_one_cluster(*source)
-        load_settings(*source)  # this one demands the cluster's name and an address
+        settings = load_one_to_deploy(*settings_source(config, cluster, overrides))
         try:
             export(settings, out, warn)
         except ExportFailed as error:
